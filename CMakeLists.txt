@@ -14,7 +14,7 @@ include(cmake/toolchain.cmake)
 include(cmake/parts.cmake)
 
 # Lowest first: each part may use only those before it.
-set(library_parts base topology memory wire schedule session net transport datapath engine)
+set(library_parts base topology codec memory wire schedule session net transport datapath engine)
 
 railyard_add_parts(src ${library_parts})
 add_subdirectory(src/nccl)

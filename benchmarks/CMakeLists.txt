@@ -4,6 +4,9 @@ target_link_libraries(copy_kernel_benchmark PRIVATE railyard_memory)
 add_executable(checksum_kernel_benchmark checksum_kernel.cpp)
 target_link_libraries(checksum_kernel_benchmark PRIVATE railyard_memory)
 
+add_executable(codec_benchmark codec.cpp)
+target_link_libraries(codec_benchmark PRIVATE railyard_memory)
+
 add_executable(scheduler_benchmark scheduler.cpp)
 target_link_libraries(scheduler_benchmark PRIVATE railyard_sim)
 

@@ -1,10 +1,10 @@
 if(RAILYARD_HAS_CUDA)
   # The runtime is static and loads the driver itself, so the same binary starts on a machine without one.
-  railyard_part(memory USES railyard_topology CUDA::cudart_static)
-  target_sources(railyard_memory PRIVATE cuda/checksum_kernel.cu cuda/copy_kernel.cu)
+  railyard_part(memory USES railyard_topology railyard_codec CUDA::cudart_static)
+  target_sources(railyard_memory PRIVATE cuda/checksum_kernel.cu cuda/codec_kernel.cu cuda/copy_kernel.cu)
   target_compile_definitions(railyard_memory PUBLIC RAILYARD_HAS_CUDA=1)
   target_link_options(railyard_memory INTERFACE LINKER:--exclude-libs,libcudart_static.a)
 else()
-  railyard_part(memory USES railyard_topology EXCLUDE "^cuda/")
+  railyard_part(memory USES railyard_topology railyard_codec EXCLUDE "^cuda/")
   target_compile_definitions(railyard_memory PUBLIC RAILYARD_HAS_CUDA=0)
 endif()

@@ -4,8 +4,8 @@
 // stream, or disturbs a graph capture on another thread, except where its comment says so.
 //
 // While a stream is held, the driver may be blocked until that stream is released (see driver_gate.h). Queues, marks,
-// Device::make_queue() and freeing then work without it, and Sharing gives up in bounded time. The other calls may
-// block, and are for the program's own threads.
+// Device::make_queue() and freeing then work without it, Sharing gives up in bounded time, and the codec declines its
+// jobs. The other calls may block, and are for the program's own threads.
 #pragma once
 
 #include <cstddef>
@@ -94,6 +94,7 @@ class CurrentDevice {
 using Allocation = std::shared_ptr<std::byte>;
 
 class ChecksumQueue;
+class DeviceCodec;
 class Sharing;
 
 /// One GPU. Any thread may call it.
@@ -124,6 +125,7 @@ class Device {
 
   virtual Sharing& sharing() = 0;
   virtual Result<std::unique_ptr<ChecksumQueue>> make_checksum_queue() = 0;
+  virtual DeviceCodec& codec() = 0;
 
   /// For calls into a library that works on the thread's current device.
   virtual Result<std::unique_ptr<CurrentDevice>> make_current() = 0;

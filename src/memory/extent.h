@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "base/run.h"
+
 namespace railyard::memory {
 
 /// `count` blocks of `bytes` each, `stride` apart, as offsets into a region.
@@ -18,12 +20,7 @@ struct Extent {
 };
 
 /// The same as addresses, within one segment.
-struct Run {
-  std::byte* address = nullptr;
-  std::uint64_t bytes = 0;
-  std::uint64_t count = 1;
-  std::uint64_t stride = 0;
-};
+using Run = StridedRun;
 
 /// The bytes of all the blocks together, or nothing if one lies past `region_bytes` or a size overflows.
 inline std::optional<std::uint64_t> checked_size(const Extent& extent, std::uint64_t region_bytes) {

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "doubles/fake_checksum_queue.h"
+#include "doubles/fake_codec.h"
 #include "memory/driver_proxy.h"
 #include "memory/sharing.h"
 
@@ -157,6 +158,7 @@ class FakeDevices::Gpu final : public memory::Device, memory::Sharing {
     return {std::make_unique<FakeChecksumQueue>(*owner_.memory_, owner_.streams_, ordinal_, owner_.paused_,
                                                 owner_.failing_)};
   }
+  memory::DeviceCodec& codec() override { return codec_; }
 
   Result<memory::Allocation> allocate(std::size_t bytes) override {
     owner_.enter_driver();
@@ -200,6 +202,9 @@ class FakeDevices::Gpu final : public memory::Device, memory::Sharing {
   const std::string pci_address_;
   const std::string name_ = "Fake GPU";
   memory::DriverProxy proxy_{std::chrono::milliseconds(100)};
+  FakeCodec codec_{
+      {*owner_.memory_, owner_.streams_, owner_.paused_, owner_.failing_, owner_.copy_delay_, owner_.codec_jobs_},
+      ordinal_};
 };
 
 FakeDevices::FakeDevices(int gpus) {

@@ -49,6 +49,8 @@ class FakeDevices final : public memory::Devices, public TestGpu {
   std::size_t mapped_bytes(int gpu = 0) const { return memory_->allocated_bytes(FakeMemory::Kind::mapped, gpu); }
   std::uint64_t submitted_batches() const { return submitted_batches_; }
   std::uint64_t submitted_moves() const { return submitted_moves_; }
+  /// How many jobs the codecs have started. The controls of copies above apply to those too.
+  std::uint64_t codec_jobs() const { return codec_jobs_; }
   /// The ordinals that open() was called with, ascending.
   std::vector<int> opened() const;
   std::size_t pinned_bytes(int gpu = 0) const { return memory_->allocated_bytes(FakeMemory::Kind::pinned, gpu); }
@@ -78,6 +80,7 @@ class FakeDevices final : public memory::Devices, public TestGpu {
   std::atomic<Duration> copy_delay_{};
   std::atomic<std::uint64_t> submitted_batches_ = 0;
   std::atomic<std::uint64_t> submitted_moves_ = 0;
+  std::atomic<std::uint64_t> codec_jobs_ = 0;
   std::atomic<std::uintptr_t> streams_made_ = 0;
   FakeStreams streams_;  // last, so that its thread stops first
 };

@@ -11,6 +11,7 @@ LAYERS = [
     "railyard",
     "base",
     "topology",
+    "codec",
     "memory",
     "wire",
     "schedule",

@@ -14,6 +14,7 @@
 #include "base/units.h"
 #include "memory/cuda/copy_kernel.h"
 #include "memory/cuda/cuda_checksums.h"
+#include "memory/cuda/cuda_codec.h"
 #include "memory/cuda/cuda_queue.h"
 #include "memory/cuda/cuda_sharing.h"
 #include "memory/cuda/stream_order.h"
@@ -56,6 +57,7 @@ class CudaDevice final : public Device {
     RY_ASSIGN(CUfunction order_kernel, find_kernel(order_kernel_symbol()));
     RY_TRY(ring_.emplace(context_, helper_stream, helper_).start(order_kernel));
     RY_TRY(stream_order_.emplace(context_, *ring_, *health_).start());
+    RY_ASSIGN(codec_, make_codec(context_, device, *health_));
     sharing_ = make_sharing(context_, ordinal_);
     return load_kernel(device);
   }
@@ -104,6 +106,7 @@ class CudaDevice final : public Device {
 
   Sharing& sharing() override { return *sharing_; }
   Result<std::unique_ptr<ChecksumQueue>> make_checksum_queue() override { return checksums_.make_queue(); }
+  DeviceCodec& codec() override { return *codec_; }
 
   Result<std::unique_ptr<CurrentDevice>> make_current() override {
     return std::unique_ptr<CurrentDevice>(std::make_unique<ContextScope>(context_));
@@ -197,6 +200,7 @@ class CudaDevice final : public Device {
   std::optional<QueueFactory> queues_;
   std::unique_ptr<Sharing> sharing_;
   ChecksumFactory checksums_;
+  std::unique_ptr<DeviceCodec> codec_;
   BackgroundTasks helper_{
       "ry-cuda"};  // calls the driver for the ring and the health check; last, so that it stops first
 };

@@ -23,6 +23,7 @@
   X(cuDeviceGetName)                \
   X(cuDeviceGetPCIBusId)            \
   X(cuDevicePrimaryCtxRetain)       \
+  X(cuFuncSetAttribute)             \
   X(cuGetErrorString)               \
   X(cuIpcCloseMemHandle)            \
   X(cuIpcGetMemHandle)              \

@@ -1,0 +1,1 @@
+railyard_tests(codec USES railyard_codec)
