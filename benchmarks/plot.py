@@ -1,4 +1,4 @@
-"""Draws the first table of rates in docs/performance.md as docs/images/performance.svg."""
+"""Draws the table of rates from GPU to GPU in docs/performance.md as docs/images/performance.svg."""
 
 import html
 import itertools
@@ -9,9 +9,9 @@ COLOURS = ("#2a6fdb", "#e08a1e", "#8a8f98", "#4a9b6e", "#9b4f96")
 LEFT, WIDTH, BAR, GAP = 250, 420, 16, 14
 
 
-def first_table() -> list[list[str]]:
+def gpu_table() -> list[list[str]]:
     lines = (DOCS / "performance.md").read_text().splitlines()
-    from_header = itertools.dropwhile(lambda line: "| railyard |" not in line, lines)
+    from_header = itertools.dropwhile(lambda line: not line.startswith("| GPU to GPU over TCP"), lines)
     rows = itertools.takewhile(lambda line: line.startswith("|"), from_header)
     return [[cell.strip() for cell in row.strip("|").split("|")] for row in rows if "---" not in row]
 
@@ -21,7 +21,7 @@ def text(x: float, y: float, words: str, anchor: str = "start") -> str:
 
 
 def main() -> None:
-    header, *rows = first_table()
+    header, *rows = gpu_table()
     rates = [[float(cell.split()[0]) if cell else None for cell in row[1 : 1 + len(COLOURS)]] for row in rows]
     scale = WIDTH / max(rate for row in rates for rate in row if rate)
     shapes, y = [text(16, 24, header[0])], 40

@@ -1,4 +1,4 @@
-"""The examples, each of which checks its own result."""
+"""The examples of today and of release 0.1, each of which checks its own result."""
 
 import os
 import subprocess
@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+RELEASED = Path(__file__).resolve().parents[1] / "released" / "0.1"
 DOWNLOAD_SECONDS = 240
 DOWNLOAD = """
 import huggingface_hub, pathlib
@@ -24,7 +25,7 @@ print(folder)
 
 
 def run(example, *arguments):
-    command = [sys.executable, EXAMPLES / example, "--listen", "127.0.0.1", *arguments]
+    command = [sys.executable, example, "--listen", "127.0.0.1", *arguments]
     done = subprocess.run(
         command, capture_output=True, text=True, timeout=240, env=os.environ | {"HF_HUB_OFFLINE": "1"}
     )
@@ -45,9 +46,14 @@ def distilgpt2():
     return done.stdout.strip()
 
 
-def test_decoding_from_a_transferred_cache_gives_one_process_s_tokens(distilgpt2):
-    assert "20 tokens, decoded on" in run("disaggregated_inference.py", "--model", distilgpt2)
+@pytest.mark.parametrize("folder", [EXAMPLES, RELEASED], ids=["today", "0.1"])
+def test_decoding_from_a_transferred_cache_gives_one_process_s_tokens(folder, distilgpt2):
+    assert "20 tokens, decoded on" in run(folder / "disaggregated_inference.py", "--model", distilgpt2)
 
 
 def test_tensor_parallel_workers_follow_an_fsdp_trainer_and_a_late_replica_follows_them():
-    assert "a late replica got step 2 from the running one" in run("weight_sync.py")
+    assert "a late replica got step 2 from the running one" in run(EXAMPLES / "weight_sync.py")
+
+
+def test_the_weight_sync_of_release_0_1_still_runs():
+    assert "step 2: 3 workers answer as the trainer does" in run(RELEASED / "weight_sync.py")
