@@ -73,7 +73,7 @@ def test_the_pages_that_the_source_points_to_exist():
 
 def test_the_settings_page_has_a_row_for_each_field_of_config_and_no_other():
     config = re.search(r"struct Config \{(.*?)\n\};", header("config.h"), re.DOTALL)[1]
-    rows = re.findall(r"^\| `([a-z_]+)` \|", (DOCS / "settings.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| `([a-z_]+)` \| (?:`RAILYARD_\w+` )?\|", (DOCS / "settings.md").read_text(), re.MULTILINE)
     assert "peer_timeout" in rows
     assert sorted(rows) == sorted(re.findall(r"(\w+) = [^;]*;", config))
 
