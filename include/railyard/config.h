@@ -52,6 +52,12 @@ struct Config {
   /// A "host:port" to put in the ticket, or up to 8 with commas, such as a published port in front of NAT
   /// (RAILYARD_ADVERTISE). A host alone has the port that the engine listens on.
   std::optional<std::string> advertise = {};
+  /// Lossless compression of what is sent over TCP (RAILYARD_COMPRESS). "auto" compresses while that is faster, and
+  /// never encrypted traffic. "on" compresses whatever shrinks. "off" also keeps peers from compressing what they send
+  /// here.
+  std::optional<std::string> compress = {};
+  /// Encrypts payloads too (RAILYARD_ENCRYPT). If either side asks, both do, and only TCP is used between machines.
+  std::optional<bool> encrypt = {};
 };
 
 /// Checks `config` together with the variables that it leaves in force, as Engine::create would, and starts nothing.

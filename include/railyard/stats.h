@@ -27,6 +27,9 @@ struct RailStats {
   std::uint64_t failures = 0;  ///< Times that it went down.
   std::size_t channels = 0;    ///< Sending channels in use.
   std::string reason = {};     ///< Why it carries nothing, or less than it could. Empty if all is well.
+  /// What bytes_sent and bytes_received came to after compression. Headers are not counted.
+  std::uint64_t wire_bytes_sent = 0;
+  std::uint64_t wire_bytes_received = 0;
 };
 
 /// A local NIC that could have been part of a rail to this peer, and is not.
@@ -50,6 +53,9 @@ struct PeerStats {
   std::uint64_t transfers_failed = 0;
   std::vector<RailStats> rails;
   std::vector<UnusedNic> unused_nics = {};
+  std::uint64_t wire_bytes_sent = 0;  ///< The sums over the rails.
+  std::uint64_t wire_bytes_received = 0;
+  bool encrypted = false;  ///< Whether payloads are, on any rail but those of the local transport.
 };
 
 /// How long the transfers of one kind took that succeeded. A transfer over several regions counts once.

@@ -45,6 +45,8 @@ void bind_config(nb::module_& module) {
       .def_rw("name", &Config::name)
       .def_rw("listen", &Config::listen)
       .def_rw("advertise", &Config::advertise)
+      .def_rw("compress", &Config::compress)
+      .def_rw("encrypt", &Config::encrypt)
       .def_rw("key", &Config::key)
       .def_rw("rails", &Config::rails)
       .def_rw("transport", &Config::transport)

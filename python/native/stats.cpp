@@ -11,6 +11,8 @@ nb::dict to_dict(const RailStats& rail) {
   dict["state"] = to_str(rail.state);
   dict["bytes_sent"] = rail.bytes_sent;
   dict["bytes_received"] = rail.bytes_received;
+  dict["wire_bytes_sent"] = rail.wire_bytes_sent;
+  dict["wire_bytes_received"] = rail.wire_bytes_received;
   dict["gbytes_per_s"] = rail.gbytes_per_s;
   dict["latency_us"] = rail.latency_us;
   dict["retries"] = rail.retries;
@@ -43,6 +45,9 @@ nb::dict to_dict(const PeerStats& peer) {
   dict["reason"] = to_str(peer.reason);
   dict["bytes_sent"] = peer.bytes_sent;
   dict["bytes_received"] = peer.bytes_received;
+  dict["wire_bytes_sent"] = peer.wire_bytes_sent;
+  dict["wire_bytes_received"] = peer.wire_bytes_received;
+  dict["encrypted"] = peer.encrypted;
   dict["transfers_pending"] = peer.transfers_pending;
   dict["transfers_completed"] = peer.transfers_completed;
   dict["transfers_failed"] = peer.transfers_failed;

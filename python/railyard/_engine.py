@@ -55,6 +55,8 @@ class Engine:
     affinity: "near", "far" or "off".
     net_plugin: the name or path of an NCCL net plugin.
     peer_timeout: seconds without progress before a transfer fails. The default is 10.
+    compress: "auto", "on" or "off", for lossless compression over TCP. "auto" compresses while that is faster.
+    encrypt: encrypts payloads too. If either side asks, both do, and only TCP is used between machines.
     """
 
     def __init__(
@@ -75,11 +77,14 @@ class Engine:
         affinity: str | None = None,
         net_plugin: str | None = None,
         peer_timeout: float | None = None,
+        compress: str | None = None,
+        encrypt: bool | None = None,
     ) -> None:
         config = _core.Config()
         _set(config, "a string", name=name, listen=listen, key=key, rails=rails, transport=transport, policy=policy)
         _set(config, "a string", tx_bindings=tx_bindings, rx_bindings=rx_bindings)
-        _set(config, "a string", affinity=affinity, net_plugin=net_plugin, advertise=advertise)
+        _set(config, "a string", affinity=affinity, net_plugin=net_plugin, advertise=advertise, compress=compress)
+        _set(config, "True or False", encrypt=bool(encrypt) if encrypt in (0, 1) else encrypt)
         _set(config, "a positive integer", channels=channels, chunk_bytes=chunk_bytes, window=window)
         _set(config, "a number of seconds", peer_timeout=peer_timeout)
         _service.start()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypedDict
 class RailStats(TypedDict):
     """One local NIC paired with one NIC of a peer. `state` is "up", "idle", "down" or "held".
 
-    `reason` says why it carries nothing, or less than it could.
+    `reason` says why it carries nothing, or less than it could. The wire bytes are the payload after compression.
     """
 
     name: str
@@ -17,6 +17,8 @@ class RailStats(TypedDict):
     state: str
     bytes_sent: int
     bytes_received: int
+    wire_bytes_sent: int
+    wire_bytes_received: int
     gbytes_per_s: float
     latency_us: float
     retries: int
@@ -39,6 +41,9 @@ class PeerStats(TypedDict):
     reason: str
     bytes_sent: int
     bytes_received: int
+    wire_bytes_sent: int
+    wire_bytes_received: int
+    encrypted: bool
     gbytes_per_s: float
     latency_us: float
     retries: int
@@ -108,6 +113,9 @@ _PEER_METRICS = (
     _Metric("peer_state", "state", "1 for the peer's state.", states=("connecting", "up", "stalled", "lost")),
     _Metric("peer_sent_bytes_total", "bytes_sent", "Payload that has landed at the peer."),
     _Metric("peer_received_bytes_total", "bytes_received", "Payload that has landed here."),
+    _Metric("peer_encrypted", "encrypted", "1 if payloads that leave the machine are encrypted."),
+    _Metric("peer_sent_wire_bytes_total", "wire_bytes_sent", "The payload sent, after compression."),
+    _Metric("peer_received_wire_bytes_total", "wire_bytes_received", "The payload received, before decompression."),
     _Metric("peer_bytes_per_second", "gbytes_per_s", "The recent sending rate while busy.", scale=1e9),
     _Metric("peer_latency_seconds", "latency_us", "The recent round trip on the quickest rail.", scale=1e-6),
     _Metric("peer_retries_total", "retries", "Chunks sent again after failing on a rail."),
@@ -119,6 +127,8 @@ _RAIL_METRICS = (
     _Metric("rail_state", "state", "1 for the rail's state.", states=("up", "idle", "down", "held")),
     _Metric("rail_sent_bytes_total", "bytes_sent", "Payload that has landed at the peer."),
     _Metric("rail_received_bytes_total", "bytes_received", "Payload that has landed here."),
+    _Metric("rail_sent_wire_bytes_total", "wire_bytes_sent", "The payload sent, after compression."),
+    _Metric("rail_received_wire_bytes_total", "wire_bytes_received", "The payload received, before decompression."),
     _Metric("rail_bytes_per_second", "gbytes_per_s", "The recent sending rate while busy.", scale=1e9),
     _Metric("rail_latency_seconds", "latency_us", "The recent round trip.", scale=1e-6),
     _Metric("rail_retries_total", "retries", "Chunks sent again after failing here."),

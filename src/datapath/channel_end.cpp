@@ -40,7 +40,7 @@ Result<SlotPool::Slot> ChannelEnd::take_slot(int device, std::shared_ptr<memory:
     RY_ASSIGN(SlotPool* const pool, setup_.staging.pool(device, setup_.node, setup_.end.sending));
     last_pool_ = {device, pool};
   }
-  SlotPool::Slot slot = last_pool_.second->take(setup_.owner->slots(setup_.end.sending));
+  SlotPool::Slot slot = last_pool_.second->take(setup_.owner->slots(setup_.end.sending), sealer_.encrypts());
   if (slot) grant = last_pool_.second->grant();
   return slot;
 }
@@ -58,6 +58,10 @@ std::optional<transport::Activity> ChannelEnd::run(transport::Readiness readines
 
 Result<transport::Activity> ChannelEnd::work(transport::Readiness readiness) try {
   if (channel_ == nullptr) {
+    if (setup_.encrypt && setup_.rail.capabilities.carries_sealed_chunks) {
+      const wire::Ciphers& ciphers = *setup_.connection.ciphers;
+      RY_ASSIGN(sealer_, wire::Sealer::encrypting(setup_.end.sending ? ciphers.sending : ciphers.receiving));
+    }
     RY_ASSIGN(channel_, open());
   }
   if (has_notes_) {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/tcp_state.h"
-#include "datapath/staged_copy.h"
+#include "datapath/stage.h"
 #include "session/session.h"
 
 namespace railyard::engine {
@@ -39,7 +39,8 @@ struct EndSetup {
   net::Connection connection;
   Staging& staging;
   const memory::KeyTable& keys;
-  int node = -1;  ///< For staging.
+  int node = -1;         ///< For staging.
+  bool encrypt = false;  ///< The two sides have agreed on it.
 };
 
 class ChannelEnd : public Task {
@@ -78,6 +79,7 @@ class ChannelEnd : public Task {
   Result<SlotPool::Slot> take_slot(int device, std::shared_ptr<memory::Grant>& grant);
 
   EndSetup setup_;
+  wire::Sealer sealer_;
   std::vector<SlotPool::Slot> zero_copy_slots_;
   std::atomic<bool> work_offered_ = false;
   bool on_caller_ = false;  // this step runs in try_turn()

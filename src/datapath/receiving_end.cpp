@@ -24,7 +24,7 @@ class ReceivingEnd final : public ChannelEnd, transport::ChunkSink {
     transport::Payload payload = {};
     wire::Verdict verdict = {};
     SlotPool::Slot slot = {};
-    std::optional<StagedCopy> copy = {};  // until the verdict is final
+    std::optional<Unpacking> unpacking = {};  // until the verdict is final
     std::optional<wire::Notify> notification = {};
     Time since = trace::now();  // when its present stage began
   };
@@ -38,7 +38,7 @@ class ReceivingEnd final : public ChannelEnd, transport::ChunkSink {
 
   bool drain() override {
     for (Item& item : items_) {
-      if (item.copy && item.copy->busy()) return false;
+      if (item.unpacking && item.unpacking->busy()) return false;
     }
     items_.clear();
     return true;
@@ -57,11 +57,12 @@ class ReceivingEnd final : public ChannelEnd, transport::ChunkSink {
   }
 
   void scatter(Item& item) {
-    if (!item.copy) return;
-    const Result<bool> done = item.verdict ? Result<bool>(true) : item.copy->advance(worker(), setup_.staging);
+    if (!item.unpacking) return;
+    const Result<bool> done =
+        item.verdict ? Result<bool>(true) : item.unpacking->advance(sealer_, worker(), setup_.staging);
     if (done && !*done) return;
     if (!done) item.verdict = done.error().code;
-    item.copy.reset();
+    item.unpacking.reset();
     item.slot.reset();
     copying_--;
   }
@@ -73,19 +74,29 @@ class ReceivingEnd final : public ChannelEnd, transport::ChunkSink {
       return fail(Code::protocol, "a chunk of {} bytes in {} pieces is out of bounds", header.bytes,
                   header.extents.size());
     }
+    RY_TRY(check_seal(header));
     if (copying_ >= kMostCopying || (on_caller_ && header.bytes > kSmallJobBytes)) return nullptr;
     note_chunk(header.bytes);
     Item item{.bytes = header.bytes, .notification = header.notification};
     RY_TRY(find_place(header, item));
-    if (item.payload.grant && (header.isolated || goes_by_slot(item.payload))) {
+    if (item.payload.grant && (header.seal || goes_by_slot(item.payload))) {
       if (header.bytes > setup_.staging.slot_bytes()) return fail(Code::protocol, "a chunk is too large to stage");
       transport::Payload staged;
       RY_ASSIGN(item.slot, take_slot(item.payload.grant->layout().device(), staged.grant));
       if (!item.slot) return nullptr;
-      staged.runs = {{item.slot.get(), header.bytes}};
-      item.copy.emplace(std::exchange(item.payload, std::move(staged)), item.slot.get(), StagedCopy::Way::scatter);
+      staged.runs = {{item.slot.get(), header.wire_bytes()}};
+      item.unpacking.emplace(std::exchange(item.payload, std::move(staged)), std::span(item.slot.get(), header.bytes),
+                             header, begun_);
     }
+    begun_++;
     return &items_.emplace_back(std::move(item)).payload;
+  }
+
+  Status check_seal(const wire::ChunkHeader& header) const {
+    if (header.seal ? !setup_.rail.capabilities.carries_sealed_chunks : sealer_.encrypts())
+      return fail(Code::protocol, "a chunk is not sealed as its channel requires");
+    if (header.encoded_bytes > 0) return fail(Code::protocol, "a chunk is compressed");
+    return {};
   }
 
   bool goes_by_slot(const transport::Payload& payload) const {
@@ -104,6 +115,10 @@ class ReceivingEnd final : public ChannelEnd, transport::ChunkSink {
     item.payload.grant = *std::move(grant);
     item.payload.grant->resolve(header.extents, item.payload.runs);
     prefetch_blocks(item.payload);
+    if (header.seal && is_missing(item.payload, Access::write)) {
+      item.payload = {};
+      item.verdict = Code::invalid_argument;
+    }
     return {};
   }
 
@@ -113,7 +128,7 @@ class ReceivingEnd final : public ChannelEnd, transport::ChunkSink {
     item.since = trace::span("receive", item.since, item.bytes, setup_.end.channel);
     if (!item.verdict) item.verdict = failure;
     item.payload = {};
-    copying_ += item.copy ? 1 : 0;
+    copying_ += item.unpacking ? 1 : 0;
     scatter(item);
   }
 
@@ -121,7 +136,7 @@ class ReceivingEnd final : public ChannelEnd, transport::ChunkSink {
     if (ended_ == 0) return std::nullopt;
     Item& item = items_.front();
     scatter(item);
-    if (item.copy) return std::nullopt;
+    if (item.unpacking) return std::nullopt;
     wire::Verdict verdict = item.verdict;
     trace::span("scatter", item.since, item.bytes, setup_.end.channel);
     if (!verdict) {
@@ -144,6 +159,7 @@ class ReceivingEnd final : public ChannelEnd, transport::ChunkSink {
 
   std::deque<Item> items_;
   std::unique_ptr<transport::Receiver> receiver_;
+  std::uint64_t begun_ = 0;  // chunks, since the channel opened
   std::size_t ended_ = 0;    // of items_, those that the transport has finished with
   std::size_t copying_ = 0;  // and of those, the ones still in a slot
 };

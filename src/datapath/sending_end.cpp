@@ -28,12 +28,13 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
     const schedule::Chunk* chunk;
     JobId job;
     transport::Outgoing out;
+    StagePolicy::Steps steps = {};
     bool gathered_on_gpu = false;
     bool worth_a_slot = false;  // though it could go in place
     bool resolved = false;
     bool ready = false;
     SlotPool::Slot slot = {};
-    std::optional<StagedCopy> copy = {};
+    std::optional<Packing> packing = {};
     Time since = trace::now();  // when its present stage began
   };
   struct Report {
@@ -51,7 +52,7 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
 
   bool drain() override {
     for (Item& item : items_) {
-      if (item.copy && item.copy->busy()) return false;
+      if (item.packing && item.packing->busy()) return false;
     }
     for (std::size_t i = 0; i < handed_; i++) {
       if (items_[i].out.zero_copy) zero_copy_slots_.push_back(std::move(items_[i].slot));
@@ -149,8 +150,8 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
     note_chunk(chunk->bytes);
     const bool whole = chunk->spans.size() == 1 && chunk->spans[0].count == 1;
     const bool on_host = target.path.local_device == kHost;
-    items_.back().out.header.isolated =
-        setup_.rail.capabilities.checksums_in_place && session.channels().isolates_chunks();
+    if (setup_.rail.capabilities.carries_sealed_chunks)
+      items_.back().steps = session.channels().steps_for(setup_.end.channel, *chunk);
     items_.back().gathered_on_gpu = !on_host && !whole;
     items_.back().worth_a_slot = on_host && worth_zero_copy(*chunk) && session.channels().stages_host_memory();
     return true;
@@ -158,7 +159,7 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
 
   bool worth_zero_copy(const schedule::Chunk& chunk) const {
     const std::size_t least_bytes = setup_.rail.capabilities.least_zero_copy_bytes;
-    return least_bytes > 0 && chunk.bytes >= least_bytes;
+    return least_bytes > 0 && chunk.bytes >= least_bytes && !sealer_.encrypts();  // see SlotPool::take()
   }
 
   // True if a chunk has become ready. Slots are taken in order, so the first chunk never waits for a later one's.
@@ -184,7 +185,9 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
       payload.grant->resolve(extents_, payload.runs);
       prefetch_blocks(payload);
       const int device = payload.grant->layout().device();
-      const bool staged = item.out.header.isolated || needs_slot(payload, setup_.rail.capabilities) ||
+      if (item.steps.seal && is_missing(payload, Access::read))
+        return fail(Code::invalid_argument, "the local buffer is not readable host memory");
+      const bool staged = item.steps.seal || needs_slot(payload, setup_.rail.capabilities) ||
                           (device != kHost && sender_->stages(device));
       item.worth_a_slot = item.worth_a_slot && !staged && is_readable(payload);
       item.ready = item.out.pull || !(staged || item.worth_a_slot);
@@ -203,9 +206,9 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
       }
       if (!item.slot) return {};
       staged.runs = {{item.slot.get(), item.chunk->bytes}};
-      item.copy.emplace(std::exchange(payload, std::move(staged)), item.slot.get(), StagedCopy::Way::gather);
+      item.packing.emplace(std::exchange(payload, std::move(staged)), std::span(item.slot.get(), item.chunk->bytes));
     }
-    RY_ASSIGN(item.ready, item.copy->advance(worker(), setup_.staging));
+    RY_ASSIGN(item.ready, item.packing->advance(worker(), setup_.staging));
     return {};
   }
 
@@ -231,8 +234,14 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
 
   const transport::Outgoing* next() override {
     if (handed_ == items_.size() || !items_[handed_].ready) return nullptr;
-    trace_stage("wait for the channel", items_[handed_]);
-    return &items_[handed_++].out;
+    Item& item = items_[handed_++];
+    trace_stage("wait for the channel", item);
+    if (item.steps.seal) {
+      item.packing->seal(sealer_, item.out.header);
+      trace_stage("seal", item);
+    }
+    RY_ASSERT(item.out.header.seal || !sealer_.encrypts());
+    return &item.out;
   }
 
   void sent() override {
@@ -247,7 +256,7 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
 
   void end_oldest(Report outcome) {
     RY_ASSERT(handed_ > 0);
-    outcome.checksummed_in_place = setup_.rail.capabilities.checksums_in_place && !items_.front().out.header.isolated;
+    outcome.checksummed_in_place = setup_.rail.capabilities.checksums_in_place && !items_.front().out.header.seal;
     trace_stage("wait for the verdict", items_.front());
     items_.pop_front();
     handed_--;

@@ -1,9 +1,12 @@
 #include "datapath/staged_copy.h"
 
+#include <linux/futex.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 
 #include "base/error.h"
 #include "base/units.h"
@@ -12,6 +15,18 @@ namespace railyard::engine {
 namespace {
 
 constexpr int kPopulateForReading = 22;  // MADV_POPULATE_READ, which older headers lack
+
+// These futex calls only read a word, or add 0 to it atomically. Unlike madvise(), they work on every kernel and on
+// memory that a driver has mapped.
+bool faults(const std::byte* address, Access access) {
+  const std::uintptr_t word = reinterpret_cast<std::uintptr_t>(address) & ~std::uintptr_t{3};
+  std::uint32_t unused = 0;
+  const long outcome = access == Access::read
+                           ? syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, nullptr, &unused, 0)
+                           : syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, nullptr, word,
+                                     FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0xfff));
+  return outcome < 0 && errno == EFAULT;
+}
 
 }  // namespace
 
@@ -25,6 +40,14 @@ bool is_readable(const transport::Payload& payload) {
   const memory::Run& last = payload.runs.back();
   const bool single = payload.runs.size() == 1 && last.count == 1;
   return pin && readable(payload.runs.front(), 0) && (single || readable(last, last.count - 1));
+}
+
+bool is_missing(const transport::Payload& payload, Access access) {
+  if (payload.grant->layout().device() != kHost) return false;
+  const memory::Pin pin = payload.grant->pin();
+  const memory::Run& last = payload.runs.back();
+  return pin && (faults(payload.runs.front().address, access) ||
+                 faults(last.address + (last.count - 1) * last.stride + last.bytes - 1, access));
 }
 
 void prefetch_blocks(const transport::Payload& payload) {

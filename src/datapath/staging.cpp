@@ -38,17 +38,20 @@ SlotPool::SlotPool(const memory::Allocation& memory, std::size_t slots, std::siz
   for (std::size_t i = slots; i > 0; i--) free_.push_back(memory.get() + (i - 1) * slot_bytes);
 }
 
-SlotPool::Slot SlotPool::take(SlotCount& held) {
+SlotPool::Slot SlotPool::take(SlotCount& held, bool secret) {
   const std::lock_guard lock(mutex_);
-  if (held >= 4 * free_.size()) return {};
-  Slot slot(free_.back(), {this, &held, false});
-  free_.pop_back();
+  const std::size_t zero_copy = secret ? 0 : free_zero_copy_.size();
+  if (held >= 4 * (free_.size() + zero_copy)) return {};
+  std::vector<std::byte*>& from = zero_copy > 0 ? free_zero_copy_ : free_;
+  Slot slot(from.back(), {this, &held, zero_copy > 0});
+  from.pop_back();
   held++;
   return slot;
 }
 
 bool SlotPool::mark_zero_copy(Slot& slot) {
   Return& origin = slot.get_deleter();
+  if (origin.zero_copy) return true;
   const std::lock_guard lock(origin.pool->mutex_);
   origin.zero_copy = origin.pool->zero_copy_room_ > 0;
   origin.pool->zero_copy_room_ -= origin.zero_copy ? 1 : 0;
@@ -66,8 +69,7 @@ void SlotPool::retire(Slot slot) {
 
 void SlotPool::Return::operator()(std::byte* slot) const {
   const std::lock_guard lock(pool->mutex_);
-  pool->free_.push_back(slot);
-  pool->zero_copy_room_ += zero_copy ? 1 : 0;
+  (zero_copy ? pool->free_zero_copy_ : pool->free_).push_back(slot);
   (*held)--;
 }
 

@@ -32,8 +32,11 @@ class SlotPool {
 
   /// Empty if there is none for this holder. The fuller the pool, the fewer one peer gets, so that a stalled one cannot
   /// take them all.
-  Slot take(SlotCount& held);
-  /// Counts the slot among those that may outlast their channel. False if too many are.
+  ///
+  /// A packet that TCP has sent twice may still wait in a queue after its chunk has landed, and then shows what its
+  /// pages hold by that time. So bytes that are `secret` get a slot whose pages no socket has ever had.
+  Slot take(SlotCount& held, bool secret = false);
+  /// Counts the slot, for good, among those whose pages sockets may have. False if too many are.
   static bool mark_zero_copy(Slot& slot);
   /// Takes a zero-copy slot out of use for good.
   static void retire(Slot slot);
@@ -45,7 +48,9 @@ class SlotPool {
   std::atomic<std::size_t> retired_ = 0;
   BriefMutex mutex_;
   std::size_t zero_copy_room_;
-  std::vector<std::byte*> free_;  // the latest is the warmest
+  // In each, the latest is the warmest.
+  std::vector<std::byte*> free_;
+  std::vector<std::byte*> free_zero_copy_;
 };
 
 /// Any thread may call it. Sending and receiving have separate pools, or traffic both ways could deadlock.

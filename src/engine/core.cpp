@@ -94,7 +94,12 @@ void Core::follow_addresses() {
   for (const auto& peer : peers.all()) peer->own_addresses_changed();
 }
 
-wire::Profile Core::profile() const { return {settings.name, addresses->endpoints(), chunk_bytes, offers_}; }
+wire::Profile Core::profile() const {
+  wire::Profile profile{settings.name, addresses->endpoints(), chunk_bytes, offers_};
+  if (settings.compress != Compress::off) profile.features |= wire::kTakesCompressed;
+  if (settings.encrypt) profile.features |= wire::kEncryptsPayloads;
+  return profile;
+}
 
 void Core::close() {
   if (forked()) return;

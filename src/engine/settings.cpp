@@ -13,6 +13,7 @@
 #include "base/units.h"
 #include "net/nics.h"
 #include "railyard/limits.h"
+#include "transport/transport.h"
 #include "wire/ticket.h"
 
 namespace railyard::engine {
@@ -161,6 +162,20 @@ Status resolve_sizes(const Config& config, Settings& settings) {
   return {};
 }
 
+Status resolve_stage(const Config& config, Settings& settings) {
+  RY_ASSIGN(const auto compress,
+            choice_setting(given("compress", config.compress, {"RAILYARD_COMPRESS"}), {"auto", "on", "off"}));
+  settings.compress = static_cast<Compress>(compress);
+  const auto asked = given("encrypt", config.encrypt, {"RAILYARD_ENCRYPT"});
+  RY_ASSIGN(const auto encrypt, choice_setting(asked, {"0", "1", "false", "true", "off", "on"}));
+  settings.encrypt = encrypt % 2 == 1;
+  for (const transport::Kind& kind : transport::kinds()) {
+    if (settings.encrypt && kind.name == settings.transport && !kind.keeps_payloads_private)
+      return asked.value().wrong(fmt::format("the {} transport cannot encrypt; choose auto or tcp", kind.name));
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<Settings> resolve_settings(const Config& config) {
@@ -174,6 +189,7 @@ Result<Settings> resolve_settings(const Config& config) {
   RY_ASSIGN(const auto transport,
             choice_setting(given("transport", config.transport, {"RAILYARD_TRANSPORT"}), transports));
   settings.transport = transports[transport];
+  RY_TRY(resolve_stage(config, settings));
   RY_ASSIGN(const auto policy, choice_setting(given("policy", config.policy, {}), {"adaptive", "round-robin"}));
   settings.policy = static_cast<schedule::Policy>(policy);
   RY_ASSIGN(const auto affinity, choice_setting(given("affinity", config.affinity, {}), {"near", "far", "off"}));

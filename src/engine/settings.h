@@ -8,6 +8,7 @@
 #include "base/host_port.h"
 #include "datapath/workers.h"
 #include "schedule/scheduler.h"
+#include "session/compression.h"
 #include "topology/name_filter.h"
 
 namespace railyard::engine {
@@ -27,6 +28,8 @@ struct Settings : WorkerSettings {
   schedule::Policy policy = schedule::Policy::adaptive;
   std::string net_plugin;
   Duration peer_timeout = std::chrono::seconds(10);
+  Compress compress = Compress::automatic;
+  bool encrypt = false;
 };
 
 /// An error names the argument or variable at fault.

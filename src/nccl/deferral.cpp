@@ -87,12 +87,17 @@ bool has_verbs_library() {
 
 }  // namespace
 
+bool must_encrypt(const Variables& variables) {
+  const std::string value = lower(trim(value_of(variables, "RAILYARD_ENCRYPT", "0")));
+  return value != "0" && value != "false" && value != "off";
+}
+
 bool is_forced(const Variables& variables) {
   return lower(value_of(variables, "NCCL_NET")) == netplugin::kOwnPluginName;
 }
 
 std::optional<Deferral> find_deferral(const Machine& machine, const Variables& variables, const std::string& sysroot) {
-  if (is_forced(variables)) return {};
+  if (is_forced(variables) || must_encrypt(variables)) return {};
   const bool live = sysroot.empty();
   if (auto path = plugin_path(machine, variables, sysroot)) {
     Deferral deferral{*std::move(path)};

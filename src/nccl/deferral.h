@@ -15,6 +15,9 @@ struct Deferral {
   void* plugin = nullptr;   ///< The same, as dlopen returned it.
 };
 
+/// Whether RAILYARD_ENCRYPT says anything but no. NCCL must then be left no other network, since none encrypts.
+bool must_encrypt(const Variables& variables);
+
 /// Whether NCCL_NET names railyard, which makes the plugin serve on any machine.
 bool is_forced(const Variables& variables);
 

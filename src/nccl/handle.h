@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,8 @@ struct Invitation {
 transport::netplugin::abi::Handle make_handle(const wire::Ticket& ticket, const std::vector<std::string>& interfaces,
                                               std::uint64_t connection);
 
-Result<Invitation> parse_handle(const transport::netplugin::abi::Handle& handle);
+/// A handle whose secret is all zeros stands for `key_secret`, which NCCL then never sees.
+Result<Invitation> parse_handle(const transport::netplugin::abi::Handle& handle,
+                                const std::optional<wire::Secret>& key_secret = {});
 
 }  // namespace railyard::nccl

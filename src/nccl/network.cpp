@@ -5,9 +5,12 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "nccl/deferral.h"
 #include "nccl/handle.h"
+#include "wire/handshake.h"
 
 namespace railyard::nccl {
 namespace {
@@ -25,6 +28,22 @@ Config config_for(const std::vector<std::string>& interfaces) {
   Config config{.rails = "=" + join(interfaces, ","), .transport = "tcp"};
   if (interfaces.front() == "lo") config.listen = "127.0.0.1";
   return config;
+}
+
+std::optional<wire::Secret> key_secret() {
+  const auto key = env("RAILYARD_KEY");
+  return key ? std::optional(wire::secret_from_key(*key)) : std::nullopt;
+}
+
+// NCCL's bootstrap carries handles in the clear, and whoever reads a secret there can decrypt what it protects.
+void keep_secret_from_nccl(wire::Ticket& ticket) {
+  if (key_secret()) {
+    ticket.secret = {};
+    return;
+  }
+  log(LogLevel::warning,
+      "NCCL's bootstrap carries the plugin's secret unencrypted: give every rank the same RAILYARD_KEY to keep it off "
+      "the network");
 }
 
 std::string describe_rails(const std::vector<Interface>& interfaces) {
@@ -66,10 +85,12 @@ Status Network::start() {
   RY_ASSIGN(const std::vector<std::string> names, choose_interfaces(addressed_interfaces(), all_variables()));
   RY_ASSIGN(Engine engine, Engine::create(config_for(names)));
   RY_ASSIGN(wire::Ticket ticket, wire::parse_ticket(engine.address()));
+  const bool encrypted = must_encrypt(all_variables());
+  if (encrypted) keep_secret_from_nccl(ticket);
   std::vector<Interface> interfaces;
   std::ranges::transform(names, std::back_inserter(interfaces), Interface::read);
-  nccl_info(
-      fmt::format("railyard {} as {}, over TCP on the rails {}", version(), engine.name(), describe_rails(interfaces)));
+  nccl_info(fmt::format("railyard {} as {}, over {}TCP on the rails {}", version(), engine.name(),
+                        encrypted ? "encrypted " : "", describe_rails(interfaces)));
 
   // It is never destroyed, since NCCL's threads may run until the very end. Closing says goodbye to the peers.
   if (started_network.exchange(new Network(std::move(engine), std::move(ticket), std::move(interfaces))) == nullptr) {
@@ -87,6 +108,7 @@ Result<Network*> Network::get() {
 Network::Network(Engine engine, wire::Ticket ticket, std::vector<Interface> interfaces)
     : engine_(std::move(engine)),
       ticket_(std::move(ticket)),
+      key_secret_(key_secret()),
       process_(process_mark()),
       devices_(devices_for(interfaces)) {
   std::stable_partition(interfaces.begin(), interfaces.end(), [](const Interface& one) { return one.up; });
@@ -100,7 +122,7 @@ std::unique_ptr<Listener> Network::listen(abi::Handle& handle) {
 }
 
 Result<std::unique_ptr<Sender>> Network::connect(const abi::Handle& handle) {
-  RY_ASSIGN(const Invitation invitation, parse_handle(handle));
+  RY_ASSIGN(const Invitation invitation, parse_handle(handle, key_secret_));
   const std::lock_guard lock(mutex_);
   auto attempt = attempts_.find(invitation.connection);
   if (attempt == attempts_.end()) {

@@ -23,6 +23,7 @@ constexpr int kMostConnections = 65536;
 // From version 9, NCCL passes this as the request of a receive whose buffer the GPU polls, unless that is turned off.
 void* const kCompletionIsOptional = reinterpret_cast<void*>(1);
 std::atomic<bool> nccl_marks_polled_receives = false;
+std::atomic<bool> blocks_nccl = false;
 
 Outcome outcome_for(Code code) {
   switch (code) {
@@ -68,6 +69,12 @@ Outcome init(abi::Logger logger) {
   nccl_marks_polled_receives = env("NCCL_NET_OPTIONAL_RECV_COMPLETION").value_or("1") == "1";
   return answer([] {
     Status started = Network::start();
+    if (!started && must_encrypt(all_variables())) {
+      // If this failed, NCCL would go on in the clear. It fails for good when it asks about the device instead.
+      log(LogLevel::error, "the NCCL plugin cannot start, and nothing else would encrypt: {}", started.error().message);
+      blocks_nccl = true;
+      return Status();
+    }
     // Without NCCL_DEBUG, NCCL would go on over its own sockets without a word.
     if (!started) log(LogLevel::warning, "the NCCL plugin cannot start: {}", started.error().message);
     return started;
@@ -76,8 +83,9 @@ Outcome init(abi::Logger logger) {
 
 Outcome count_devices(int* count) {
   return answer([&]() -> Status {
-    RY_ASSIGN(const Network* network, Network::get());
-    *count = static_cast<int>(network->devices().size());
+    const Result<Network*> network = Network::get();
+    if (!network && !blocks_nccl) return network.error();
+    *count = network ? static_cast<int>((*network)->devices().size()) : 1;
     return {};
   });
 }

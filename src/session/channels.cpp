@@ -15,7 +15,6 @@ constexpr std::size_t kChannelsWhenCrowded = 4;
 // The chunks of an aborted job get this long to be acknowledged, which is cheaper than a fence.
 constexpr std::chrono::milliseconds kFenceAbortedAfter(100);
 constexpr std::chrono::milliseconds kTryOtherRailsAfter(250);
-constexpr std::chrono::seconds kIsolateChunksFor(5);
 constexpr std::chrono::milliseconds kAskKernelAfter(20);
 constexpr int kTakeoversBeforeReproving = 3;
 constexpr int kStallsBeforeFailing = 3;
@@ -177,7 +176,7 @@ bool Channels::awaits_answer(RailId rail) const {
   return scheduler_.meter(rail).in_flight_bytes() > 0 || std::ranges::any_of(sending_, opening);
 }
 
-void Channels::finished(ChannelId id, wire::Verdict verdict) {
+void Channels::finished(ChannelId id, wire::Verdict verdict, StagePolicy::Packed packed) {
   Sending& channel = sending_.at(id);
   if (verdict == Code::corrupt) {
     mismatched(id);
@@ -197,13 +196,15 @@ void Channels::finished(ChannelId id, wire::Verdict verdict) {
   } else if (rider(id, chunk) != nullptr) {
     jobs_.rider_delivered(chunk.job);
   }
+  const std::uint64_t bytes = chunk.bytes;
   scheduler_.acknowledge(id, context_.now);
+  stage_.delivered(channel.rail, bytes, packed);
 }
 
 void Channels::mismatched(ChannelId id) {
   alive(id);
   rails_[sending_.at(id).rail].bad_chunks++;
-  isolate_until_ = context_.now + kIsolateChunksFor;
+  stage_.mismatched();
   scheduler_.retry(id);
 }
 
@@ -219,13 +220,14 @@ void Channels::alive(ChannelId id) {
   if (!channel.closing) channel.last_life = context_.now;
 }
 
-void Channels::received(ChannelId id, std::uint64_t bytes) {
+void Channels::received(ChannelId id, std::uint64_t bytes, std::uint64_t saved_bytes) {
   const Receiving& channel = receiving_.at(id);
   last_rail_ = channel.rail;
   latest_[0] = id;
   Rail& rail = rails_[channel.rail];
   rail.heard = true;
   rail.bytes_received += bytes;
+  stage_.received(channel.rail, saved_bytes);
   const bool doubted = !rail.worked || rail.health.state() == Rail::State::down;
   if (!rail.spec.has_link && doubted && !channel.closing) rails_.connected(channel.rail);
 }

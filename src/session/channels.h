@@ -11,6 +11,7 @@
 #include <string>
 
 #include "session/jobs.h"
+#include "session/stage_policy.h"
 #include "session/tuning.h"
 #include "wire/chunk.h"
 
@@ -19,7 +20,15 @@ namespace railyard::engine {
 class Channels {
  public:
   Channels(Context& context, schedule::Scheduler& scheduler, Rails& rails, Jobs& jobs)
-      : context_(context), scheduler_(scheduler), rails_(rails), jobs_(jobs), tuning_(context, scheduler, rails) {}
+      : context_(context),
+        scheduler_(scheduler),
+        rails_(rails),
+        jobs_(jobs),
+        tuning_(context, scheduler, rails),
+        stage_(context, scheduler, rails) {}
+
+  StagePolicy& stage() { return stage_; }
+  const StagePolicy& stage() const { return stage_; }
 
   // Events from the SessionIo.
 
@@ -35,17 +44,19 @@ class Channels {
   /// The notification that the chunk's header is to carry, or null.
   const wire::Notify* rider(ChannelId id, const schedule::Chunk& chunk) const;
   /// Code::corrupt sends the chunk again, and counts against the rail.
-  void finished(ChannelId id, wire::Verdict verdict);
+  void finished(ChannelId id, wire::Verdict verdict, StagePolicy::Packed packed = {});
   /// The oldest chunk has failed its checksum, but in memory that a program may have been changing. It is sent again
-  /// without blame, and for a while all chunks are isolated, so that the next mismatch tells whose fault it is.
+  /// without blame, and for a while all chunks are sealed, so that the next mismatch tells whose fault it is.
   void mismatched(ChannelId id);
-  /// As wire::ChunkHeader::isolated.
-  bool isolates_chunks() const { return context_.now < isolate_until_; }
+  /// How a chunk that was just taken is to go, on a rail that carries sealed chunks.
+  StagePolicy::Steps steps_for(ChannelId id, const schedule::Chunk& chunk) {
+    return stage_.steps_for(sending_.at(id).rail, chunk.bytes);
+  }
   void unreachable(ChannelId id, const std::string& reason);
   /// A chunk of `job` cannot be sent for a reason on this side. The channel closes, and its rail is not blamed.
   void local_failure(ChannelId id, JobId job, const Error& why);
   void alive(ChannelId id);
-  void received(ChannelId id, std::uint64_t bytes);
+  void received(ChannelId id, std::uint64_t bytes, std::uint64_t saved_bytes = 0);
 
   // Messages from the peer.
 
@@ -124,11 +135,11 @@ class Channels {
   Rails& rails_;
   Jobs& jobs_;
   Tuning tuning_;
+  StagePolicy stage_;
   std::map<ChannelId, Sending> sending_;
   std::map<ChannelId, Receiving> receiving_;
   ChannelId last_id_ = 0;
   Time refused_until_;
-  Time isolate_until_;
   bool replan_ = false;
   bool peer_silent_ = false;
   bool slow_to_open_ = false;  // a channel is slow to open, so one is opened on every rail

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/clock.h"
+#include "session/compression.h"
 #include "session/control_stream.h"
 #include "session/message_budget.h"
 #include "session/session_io.h"
@@ -24,6 +25,8 @@ struct SessionOptions {
   /// The peer may not have started yet, so a refused connection is tried again until the connect timeout.
   bool waits_for_listener = false;
   std::shared_ptr<MessageBudget> budget = std::make_shared<MessageBudget>();
+  Compress compress = Compress::automatic;
+  bool encrypt = false;
 };
 
 struct Context {

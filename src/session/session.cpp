@@ -268,6 +268,7 @@ PeerStats Session::stats() const {
     stats.bytes_sent += rail.bytes_sent;
     stats.bytes_received += rail.bytes_received;
   }
+  channels_.stage().count_into(stats);
   ledger_.count_into(stats);
   return stats;
 }

@@ -8,10 +8,10 @@ namespace railyard::transport {
 
 std::span<const Kind> kinds() {
   static constexpr Kind kKinds[] = {
-      {.name = "local", .open = local::open},
+      {.name = "local", .open = local::open, .keeps_payloads_private = true},
       {.name = "fabric", .open = fabric::open, .calls_gpu_driver = true},
       {.name = "netplugin", .open = netplugin::open, .calls_gpu_driver = true},
-      {.name = "tcp", .open = tcp::open, .along_links = &tcp::kCapabilities},
+      {.name = "tcp", .open = tcp::open, .keeps_payloads_private = true, .along_links = &tcp::kCapabilities},
   };
   return kKinds;
 }

@@ -39,8 +39,11 @@ struct Capabilities {
   /// for none.
   std::size_t least_zero_copy_bytes = 0;
   /// Its ends checksum payloads where they lie, which may be memory that a program is changing. See
-  /// wire::ChunkHeader::isolated.
+  /// wire::ChunkHeader::seal.
   bool checksums_in_place = false;
+  /// It carries chunks that the engine has compressed or encrypted, whose payloads have
+  /// wire::ChunkHeader::wire_bytes().
+  bool carries_sealed_chunks = false;
   /// The receiver hands each chunk's header to its ChunkSink, so a notification can ride in it.
   bool carries_notifications = false;
   /// Its ends may be pumped by the program's threads, which take signals and have any GPU current.
@@ -129,6 +132,9 @@ struct Kind {
   Result<std::unique_ptr<Transport>> (*open)(const Options& options);
   /// Its library may call the GPU's driver on any of the engine's threads, so an engine that has it holds no stream.
   bool calls_gpu_driver = false;
+  /// Its payloads never leave the machine, or its rails carry sealed chunks. No other is used when either side asks for
+  /// encryption.
+  bool keeps_payloads_private = false;
   /// Set for the one transport that has a rail wherever the engine has a link, with these capabilities. The engine
   /// dials and authenticates that rail's channels as it does its links.
   const Capabilities* along_links = nullptr;

@@ -1,1 +1,3 @@
-railyard_part(wire USES railyard_memory)
+railyard_find_module(libgcrypt libgcrypt20-dev)
+
+railyard_part(wire USES railyard_memory PkgConfig::libgcrypt)

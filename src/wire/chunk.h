@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "wire/codec.h"
+#include "wire/seal.h"
 
 namespace railyard::wire {
 
@@ -27,15 +28,19 @@ struct ChunkHeader {
   memory::Key key;
   std::uint32_t bytes = 0;
   std::vector<memory::Extent> extents;
-  /// The sender has checksummed a private copy, and asks the receiver to do the same. A mismatch then proves a fault on
-  /// the way, where otherwise a program may just have changed its own memory.
-  bool isolated = false;
+  /// The sender has sealed a private copy, so the transport adds no checksum and the receiver checks a private copy
+  /// too. A mismatch then proves a fault on the way, where otherwise a program may just have changed its own memory.
+  std::optional<Seal> seal = {};
   std::optional<Notify> notification = {};
-  RY_FIELDS(key, bytes, extents, isolated, notification)
+  /// If it is not 0, the payload is compressed to this size, and sealed. See codec/format.h.
+  std::uint32_t encoded_bytes = 0;
+  RY_FIELDS(key, bytes, extents, seal, notification, encoded_bytes)
+
+  std::uint32_t wire_bytes() const { return encoded_bytes > 0 ? encoded_bytes : bytes; }
 };
 
 /// A chunk's fate: nothing if its bytes are in their place, else why the receiver refused them.
-/// Code::corrupt says that they did not match their checksum, and asks for them again.
+/// Code::corrupt says that they did not match their checksum or seal, and asks for them again.
 using Verdict = std::optional<Code>;
 
 /// A verdict is one byte: 0 or the Code. This other value says only that the receiver is still at work.

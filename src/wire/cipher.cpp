@@ -26,6 +26,13 @@ Cipher::Cipher(Kind kind, const Secret& key) : key_(key), kind_(kind) {
   if (kind == Kind::aes256_gcm) crypto_aead_aes256gcm_beforenm(&expanded_key_, key.data());
 }
 
+Secret Cipher::derive_key(std::string_view purpose) const {
+  Secret derived;
+  crypto_generichash(derived.data(), derived.size(), reinterpret_cast<const unsigned char*>(purpose.data()),
+                     purpose.size(), key_.data(), key_.size());
+  return derived;
+}
+
 void Cipher::seal(std::span<char> text) {
   auto* const data = reinterpret_cast<unsigned char*>(text.data());
   const std::size_t bytes = text.size() - kTagBytes;

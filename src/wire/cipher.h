@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string_view>
 
 #include "wire/ticket.h"
 
@@ -24,6 +25,10 @@ class Cipher {
   Cipher(Kind kind, const Secret& key);
   // A copy would use the same nonces again.
   Cipher(const Cipher&) = delete;
+
+  Kind kind() const { return kind_; }
+  /// A key for another purpose, which tells nothing about this one.
+  Secret derive_key(std::string_view purpose) const;
 
   /// Encrypts `text` in place, but for its last kTagBytes, which receive the tag.
   void seal(std::span<char> text);

@@ -17,12 +17,15 @@ namespace railyard::wire {
 
 inline constexpr std::size_t kMaxHandshakeFrameBytes = std::size_t{32} << 10;
 
-/// What an engine can do beyond the base of this version, as bits. A connection uses what both of its sides announce.
+/// What an engine can do beyond the base of this version, as bits. The first is in the Greeting and holds for one
+/// connection. The others are in the Profile and hold for the session.
 enum Feature : std::uint8_t {
-  kAesGcm = 1,  ///< AES-256-GCM in place of ChaCha20-Poly1305.
+  kAesGcm = 1,            ///< AES-256-GCM in place of ChaCha20-Poly1305, if both sides have it.
+  kTakesCompressed = 2,   ///< It may be sent compressed chunks.
+  kEncryptsPayloads = 4,  ///< Payloads are encrypted both ways, if either side has it.
 };
 
-/// The features of this release on this machine.
+/// The features of a Greeting from this machine.
 std::uint64_t own_features();
 
 struct Greeting {
@@ -45,7 +48,8 @@ struct Profile {
   Endpoints endpoints;
   std::uint32_t chunk_bytes = 0;  ///< The largest chunk that it can stage.
   std::vector<Offer> offers;
-  RY_FIELDS(name, endpoints, chunk_bytes, offers)
+  std::uint64_t features = 0;
+  RY_FIELDS(name, endpoints, chunk_bytes, offers, features)
 };
 
 enum class Purpose : std::uint8_t {

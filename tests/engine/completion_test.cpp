@@ -186,8 +186,8 @@ TEST(BadInput, IsRefusedAtOnceByName) {
   EXPECT_TRUE(fails(peer.send(frozen, 0, {.notify = "x"}), Code::invalid_argument, "notification"));
 }
 
-TEST(BadInput, MemoryThatIsNotThereFailsItsTransferAndNoRail) {
-  EnginePair pair;
+void fail_on_memory_that_is_not_there(const Config& config) {
+  EnginePair pair(config);
   const Region here = must(pair.a.register_memory(mapped(kMiB)));
   const Region there = must(pair.b.register_memory(mapped(kMiB)));
   const Region hole_here = must(pair.a.register_memory(mapped(kMiB, PROT_NONE)));
@@ -204,6 +204,12 @@ TEST(BadInput, MemoryThatIsNotThereFailsItsTransferAndNoRail) {
       fails(outcome(pair.to_b.write(hole_here, there.descriptor(), blocks)), Code::invalid_argument, "local buffer"));
   finish(pair.to_b.write(here, there.descriptor()));
   EXPECT_EQ(pair.to_b.stats().rails.at(0).failures, 0U);
+}
+
+TEST(BadInput, MemoryThatIsNotThereFailsItsTransferAndNoRail) {
+  fail_on_memory_that_is_not_there({});
+  fail_on_memory_that_is_not_there({.compress = "on"});
+  fail_on_memory_that_is_not_there({.encrypt = true});
 }
 
 TEST(Limits, OffsetsBeyondFourGibibytesWork) {

@@ -39,6 +39,8 @@ TEST(Settings, AWrongVariableIsNamedWithItsValue) {
                                                        {"RAILYARD_CHUNK_BYTES", "1"},
                                                        {"RAILYARD_CHUNK_BYTES", "1TB"},
                                                        {"RAILYARD_WINDOW", "1.5"},
+                                                       {"RAILYARD_COMPRESS", "zip"},
+                                                       {"RAILYARD_ENCRYPT", "please"},
                                                        {"RAILYARD_TRANSPORT", "udp"},
                                                        {"RAILYARD_PEER_TIMEOUT", "nan"},
                                                        {"RAILYARD_PEER_TIMEOUT", "0"},
@@ -58,6 +60,13 @@ TEST(Settings, AWrongVariableIsNamedWithItsValue) {
   EXPECT_TRUE(fails(validate({.policy = "random"}), Code::invalid_argument, "adaptive, round-robin"));
   EXPECT_TRUE(fails(validate({.name = std::string(limits::kNameBytes + 1, 'n')}), Code::invalid_argument, "name"));
   EXPECT_TRUE(fails(validate({.key = ""}), Code::invalid_argument, "key"));
+}
+
+TEST(Settings, EncryptionCannotGoWithATransportThatCannotEncrypt) {
+  const Variable encrypt("RAILYARD_ENCRYPT", "1");
+  EXPECT_TRUE(must(resolve_settings({.transport = "tcp"})).encrypt);
+  EXPECT_TRUE(fails(validate({.transport = "fabric"}), Code::invalid_argument, "fabric transport cannot encrypt"));
+  EXPECT_FALSE(must(resolve_settings({.transport = "fabric", .encrypt = false})).encrypt);
 }
 
 TEST(Settings, NcclsBindingsForOtherNicsAndCpusAreIgnored) {

@@ -1,6 +1,8 @@
 // The engine on the host-backed double of a GPU, which can stall and fail on demand.
 #include "datapath/staging.h"
 
+#include <set>
+
 #include "base/units.h"
 #include "doubles/fake_devices.h"
 #include "support/engines.h"
@@ -100,6 +102,22 @@ TEST(Staging, HostMemoryCalledGpuMemoryIsRefused) {
   EXPECT_FALSE(pair.a.register_memory(mislabelled).ok());
   mislabelled.device = 5;
   EXPECT_FALSE(pair.to_b.send(mislabelled).ok());
+}
+
+TEST(SlotPool, SecretsGetOnlySlotsThatNoSocketHasEverHad) {
+  const Block memory(kHost, std::string(30, '.'));
+  engine::SlotPool pool(memory.memory(), 30, 1);
+  engine::SlotCount held = 0;
+  std::vector<engine::SlotPool::Slot> slots;
+  std::set<const std::byte*> lent;
+  for (int round = 0; round < 3; round++, slots.clear()) {
+    while (auto slot = pool.take(held)) {
+      if (engine::SlotPool::mark_zero_copy(slot)) lent.insert(slot.get());
+      slots.push_back(std::move(slot));
+    }
+  }
+  while (auto slot = pool.take(held, true)) EXPECT_FALSE(lent.contains(slots.emplace_back(std::move(slot)).get()));
+  EXPECT_EQ(slots.size(), 8U);
 }
 
 TEST(SlotPool, NeitherOnePeerNorLendingTakesEverySlot) {

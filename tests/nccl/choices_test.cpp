@@ -49,6 +49,8 @@ TEST(NcclDeferral, EfaAndTcpxCountWhateverIsSaidOfInfiniBand) {
   root.write("/sys/devices/pci0000:00/0000:02:00.0/vendor", "0x1d0f");
   EXPECT_EQ(path_deferred_to(root, {{"NCCL_IB_DISABLE", "1"}}), "EFA on rdmap0");
   EXPECT_EQ(path_deferred_to(root, {{"NCCL_FASTRAK_IFNAME", "eth1"}}), "GPUDirect-TCPXO");
+  EXPECT_EQ(path_deferred_to(root, {{"RAILYARD_ENCRYPT", "0"}}), "EFA on rdmap0");
+  EXPECT_EQ(path_deferred_to(root, {{"RAILYARD_ENCRYPT", "1"}}), path_deferred_to(root, {{"NCCL_NET", "railyard"}}));
   root.write("/tmp/rx_rule_manager", "");
   EXPECT_EQ(path_deferred_to(root), "GPUDirect-TCPX");
 }

@@ -69,6 +69,31 @@ TEST_P(EachVersion, NothingReachesAPolledBufferUntilTheWholeMessageHasBeenChecke
 
 using NcclPlugin = Ranks;
 
+TEST_F(NcclPlugin, WithEncryptionAndAKeyNoSecretGoesThroughNccl) {
+  variables.set("RAILYARD_ENCRYPT", "1");
+  variables.set("RAILYARD_COMPRESS", "on");
+  variables.set("RAILYARD_KEY", "a key");
+  Net& first = new_rank();
+  Communicator(first, new_rank()).move(36);
+  EXPECT_THAT(logged_lines(), HasSubstr("over encrypted TCP"));
+
+  abi::Handle handle;
+  void* const listener = first.listen(handle);
+  variables.set("RAILYARD_KEY", std::nullopt);
+  Net& keyless = new_rank();
+  EXPECT_ANY_THROW(until([&] { return keyless.connect(handle) != nullptr; }));
+  EXPECT_THAT(logged_lines(), HasSubstr("the other rank has RAILYARD_KEY"));
+  first.close_listen(listener);
+}
+
+// NCCL passes over a plugin whose `init` fails or that has no device, but stops if it cannot learn about a device.
+TEST_F(NcclPlugin, OneThatMustEncryptAndCannotStartLeavesNcclNoOtherNetwork) {
+  variables.set("RAILYARD_ENCRYPT", "1");
+  variables.set("NCCL_SOCKET_IFNAME", "=nosuch0");
+  Net& net = new_rank();
+  EXPECT_TRUE(fails_with(Outcome::invalid_argument, "before its init had succeeded", [&] { net.devices(); }));
+}
+
 TEST_F(NcclPlugin, ASimpleReceiveIsWrittenInPlaceUnlessNcclHasStoppedMarkingThePolledOnes) {
   for (const bool marks : {true, false}) {
     variables.set("NCCL_NET_OPTIONAL_RECV_COMPLETION", marks ? std::nullopt : std::optional("0"));

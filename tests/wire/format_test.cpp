@@ -19,7 +19,7 @@ TEST(Format, TheBytesOfVersionTwoStayAsTheyAre) {
   append_frame(frame, LinkFrame(Numbered{300, Eager{5, "hi", 9}}));
   EXPECT_EQ(frame, "\x0b\0\0\0\0\x09\xac\x02\x01\x05\x05\x02hi\x09"s);
   const std::string key = "\x01"s + std::string(16, '\0');
-  EXPECT_EQ(encode(ChunkHeader{{1, {}}, 6, {{128, 2, 3, 4}}}), "\x1a" + key + "\x06\x01\x80\x01\x02\x03\x04\0\0"s);
+  EXPECT_EQ(encode(ChunkHeader{{1, {}}, 6, {{128, 2, 3, 4}}}), "\x1b" + key + "\x06\x01\x80\x01\x02\x03\x04\0\0\0"s);
   EXPECT_EQ(format_descriptor({2, {1, {}}, 3, kHost, Access::write}), "RYD\x02\x15\x02" + key + "\x03\0\x02"s);
   EXPECT_EQ(checksum("123456789", 9), 0x995dc9bbdf1939faU) << "the check value of CRC-64/XZ";
 }

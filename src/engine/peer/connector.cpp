@@ -136,6 +136,7 @@ Status Connector::meet(std::uint64_t session, const std::optional<wire::Profile>
   remote_session_ = session;
   peer_.set_name(profile->name);
   peer_.session().identify(peer_.core().incarnation(), incarnation_);
+  peer_.session().channels().stage().agree(profile->features);
   peer_.rail_map().meet(peer_.session().rails(), *profile);
   return {};
 }

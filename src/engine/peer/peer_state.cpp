@@ -18,7 +18,9 @@ SessionOptions session_options(const Core& core, const PeerOrigin& origin) {
           .channels = core.settings.channels,
           .workers = std::min(core.workers.limit(), Workers::kPerNic),
           .waits_for_listener = origin.incarnation == 0,
-          .budget = core.message_budget};
+          .budget = core.message_budget,
+          .compress = core.settings.compress,
+          .encrypt = core.settings.encrypt};
 }
 
 std::string_view doing(Operation::Kind kind) {

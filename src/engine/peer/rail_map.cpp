@@ -138,6 +138,11 @@ void RailMap::pair(Rails& rails, std::size_t tier, const wire::Profile& profile)
   why_not_[tier] = !own.why_not.empty()            ? own.why_not
                    : offer == profile.offers.end() ? "the peer does not offer it"
                                                    : "";
+  const bool encrypted = core_.settings.encrypt || (profile.features & wire::kEncryptsPayloads) != 0;
+  if (encrypted && own.transport && !transport::kinds()[tier].keeps_payloads_private) {
+    why_not_[tier] =
+        fmt::format("it cannot encrypt, which {} asks for", core_.settings.encrypt ? "this side" : "the peer");
+  }
   if (!why_not_[tier].empty()) return;
   auto paired = own.transport->pair(
       {.incarnation = profile.endpoints.incarnation, .same_network = !remote_, .offer = offer->details});

@@ -12,9 +12,10 @@
 
 namespace railyard::transport::tcp {
 
-/// A chunk is its frame, its payload, and the payload's checksum. The frame is a record that holds the header, padded
-/// to this size. The receiver can therefore ask for this much together with the chunk before it, and save a call.
-inline constexpr std::size_t kLeastFrameBytes = 80;
+/// A chunk is its frame, its payload, and the payload's checksum unless it is sealed. The frame is a record that holds
+/// the header, padded to this size. The receiver can therefore ask for this much together with the chunk before it, and
+/// save a call.
+inline constexpr std::size_t kLeastFrameBytes = 96;
 static_assert(wire::kMaxChunkHeaderBytes <= wire::kMaxRecordTextBytes);
 /// Leaves room for the frame and the checksum within the 1024 pieces of one call.
 inline constexpr std::size_t kMaxBlocks = 1000;
@@ -32,7 +33,7 @@ class Pieces {
   void clear();
   void add(void* data, std::size_t bytes);
   /// At most once for each clear().
-  void add_payload(std::span<const memory::Run> runs);
+  void add_payload(std::span<const memory::Run> runs, bool checksummed);
   /// The caller holds a pin of the payload.
   void consume(std::size_t bytes);
 

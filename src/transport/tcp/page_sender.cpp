@@ -30,7 +30,7 @@ bool PageSender::usable() {
   return true;
 }
 
-Result<std::size_t> PageSender::send(int socket, const void* data, std::size_t bytes) {
+Result<std::size_t> PageSender::send(int socket, const void* data, std::size_t bytes, bool more) {
   std::size_t sent = 0;
   while (sent < bytes) {
     if (piped_bytes_ == 0) {
@@ -42,7 +42,7 @@ Result<std::size_t> PageSender::send(int socket, const void* data, std::size_t b
     }
     // A broken connection raises SIGPIPE here, which workers keep blocked.
     const ssize_t moved =
-        splice(outlet_.get(), nullptr, socket, nullptr, piped_bytes_, SPLICE_F_NONBLOCK | SPLICE_F_MORE);
+        splice(outlet_.get(), nullptr, socket, nullptr, piped_bytes_, SPLICE_F_NONBLOCK | (more ? SPLICE_F_MORE : 0));
     if (moved < 0 && errno == EINTR) continue;  // even though it does not block
     if (moved < 0 && errno == EAGAIN) break;
     if (moved <= 0) return fail_errno("a channel broke");

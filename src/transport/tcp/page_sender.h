@@ -13,8 +13,9 @@ class PageSender {
  public:
   /// False where the kernel or a sandbox does not allow it, or no pipe is to be had.
   bool usable();
-  /// As send() with MSG_MORE, but 0 if the socket is full. After a short count, the next call must go on from there.
-  Result<std::size_t> send(int socket, const void* data, std::size_t bytes);
+  /// As send(), with MSG_MORE if `more`, but 0 if the socket is full. After a short count, the next call must go on
+  /// from there.
+  Result<std::size_t> send(int socket, const void* data, std::size_t bytes, bool more);
 
  private:
   bool tried_ = false;

@@ -14,12 +14,12 @@ void Pieces::add(void* data, std::size_t bytes) {
   bytes_ += bytes;
 }
 
-void Pieces::add_payload(std::span<const memory::Run> runs) {
+void Pieces::add_payload(std::span<const memory::Run> runs, bool checksummed) {
   payload_begin_ = pieces_.size();
   for (const memory::Run& run : runs) {
     for (std::uint64_t i = 0; i < run.count; i++) add(run.address + i * run.stride, run.bytes);
   }
-  payload_end_ = pieces_.size();
+  payload_end_ = checksummed ? pieces_.size() : payload_begin_;
 }
 
 void Pieces::consume(std::size_t bytes) {

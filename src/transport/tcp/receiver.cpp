@@ -78,11 +78,11 @@ class TcpReceiver final : public Receiver {
   Status begin_payload(ChunkSink& sink) {
     RY_ASSIGN(payload_, sink.begin(*header_));
     if (payload_ == nullptr) return {};
-    payload_left_ = header_->bytes + sizeof checksum_;
+    payload_left_ = header_->wire_bytes() + (header_->seal ? 0 : sizeof checksum_);
     failure_.reset();
     pieces_.clear();
-    pieces_.add_payload(payload_->runs);
-    pieces_.add(&checksum_, sizeof checksum_);
+    pieces_.add_payload(payload_->runs, !header_->seal);
+    if (!header_->seal) pieces_.add(&checksum_, sizeof checksum_);
     pieces_.add(frame_.data(), frame_.size());
     return {};
   }
@@ -94,7 +94,8 @@ class TcpReceiver final : public Receiver {
       return got > 0 || readable_;
     }
     frame_filled_ = got - std::exchange(payload_left_, 0);
-    if (payload_->grant && !failure_ && checksum_ != pieces_.payload_checksum()) failure_ = Code::corrupt;
+    if (payload_->grant && !failure_ && !header_->seal && checksum_ != pieces_.payload_checksum())
+      failure_ = Code::corrupt;
     header_.reset();
     payload_ = nullptr;
     unanswered_++;

@@ -54,12 +54,17 @@ class TcpSender final : public Sender {
     if (!closing_chunk_) {
       RY_ASSIGN(const bool wrote, write_payload());
       if (pieces_.bytes() > 0) return wrote;
+      if (chunk_->header.seal) return end_chunk(source);
       checksum_ = pieces_.payload_checksum();
       pieces_.add(&checksum_, sizeof checksum_);
       closing_chunk_ = true;
     }
     RY_ASSIGN(const std::size_t wrote, copy_out(pieces_.left(), 0));
     if (!count_written(wrote) || pieces_.bytes() > 0) return wrote > 0;
+    return end_chunk(source);
+  }
+
+  bool end_chunk(ChunkSource& source) {
     chunk_ = nullptr;
     closing_chunk_ = false;
     unanswered_++;
@@ -74,7 +79,7 @@ class TcpSender final : public Sender {
     append_chunk_frame(connection_.ciphers->sending, chunk_->header, frame_);
     pieces_.clear();
     pieces_.add(frame_.data(), frame_.size());
-    pieces_.add_payload(chunk_->payload.runs);
+    pieces_.add_payload(chunk_->payload.runs, !chunk_->header.seal);
     return true;
   }
 
@@ -88,17 +93,18 @@ class TcpSender final : public Sender {
   Result<bool> write_payload() {
     const memory::Pin pin = chunk_->payload.grant->pin();
     if (!pin) return fail(Code::revoked, "the region was closed");
-    RY_ASSIGN(const std::size_t wrote,
-              chunk_->zero_copy&& pages_.usable() ? send_pages() : copy_out(pieces_.left(), MSG_MORE));
+    const bool more = !chunk_->header.seal;
+    const bool lend = chunk_->zero_copy && pages_.usable();
+    RY_ASSIGN(const std::size_t wrote, lend ? send_pages(more) : copy_out(pieces_.left(), more ? MSG_MORE : 0));
     return count_written(wrote);
   }
 
   // The pieces are the frame, if some of it is left, and one slot.
-  Result<std::size_t> send_pages() {
+  Result<std::size_t> send_pages(bool more) {
     const std::span<iovec> left = pieces_.left();
     RY_ASSIGN(const std::size_t framed, left.size() > 1 ? copy_out(left.first(1), MSG_MORE) : 0);
     if (left.size() > 1 && framed < left[0].iov_len) return framed;
-    RY_ASSIGN(const std::size_t sent, pages_.send(fd(), left.back().iov_base, left.back().iov_len));
+    RY_ASSIGN(const std::size_t sent, pages_.send(fd(), left.back().iov_base, left.back().iov_len, more));
     return framed + sent;
   }
 

@@ -30,6 +30,7 @@ const Capabilities kCapabilities{.max_blocks = kMaxBlocks,
                                  .least_block_bytes = 1024,
                                  .least_zero_copy_bytes = 131072,
                                  .checksums_in_place = true,
+                                 .carries_sealed_chunks = true,
                                  .carries_notifications = true,
                                  .callers_may_pump = true,
                                  .window_chunks = 256};

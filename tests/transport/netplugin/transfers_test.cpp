@@ -306,5 +306,22 @@ TEST_F(PluginTest, WithEveryNicSilentATransferFailsAndTheEngineCloses) {
   EXPECT_TRUE(fails(pair.start_write(from, to).wait(kPatience), Code::deadline));
 }
 
+TEST(NetPluginAndEncryption, ItIsNotUsedOnceEitherSideAsks) {
+  const TestPlugin plugin(7, {});
+  const auto create = [&](Config config) {
+    config.listen = "127.0.0.1";
+    config.net_plugin = plugin.path();
+    return must(Engine::create(config));
+  };
+  const Engine forced = create({.transport = "netplugin"});
+  const Engine encrypting = create({.encrypt = true});
+  const Peer peer = must(forced.connect(encrypting.address()));
+  const Tensor from(forced, kHost, kMiB);
+  const Tensor to(encrypting, kHost, kMiB);
+  EXPECT_TRUE(fails(outcome(peer.write(from.region(), to.region().descriptor())), Code::unavailable,
+                    "not netplugin: it cannot encrypt, which the peer asks for"));
+  EXPECT_TRUE(to.holds(to.initial()));
+}
+
 }  // namespace
 }  // namespace railyard::test
