@@ -37,6 +37,15 @@ TEST(NicChecks, ASoundRunIsGivenAsAShareOfLineRate) {
               ElementsAre(HasSubstr("2 NICs moved"), "92% of line rate, 25.0 GB/s (200 Gb/s)"));
 }
 
+TEST(NicChecks, CompressedBytesAreJudgedByWhatWasOnTheWire) {
+  Measurement m{.transport = "tcp", .bytes = 300 * kGB, .seconds = 10, .gbytes_per_s = 30};
+  m.rails = {{.name = "eth1", .transport = "tcp", .bytes = m.bytes, .saved_bytes = 200 * kGB}};
+  check_nics(m, {m.seconds, {card("eth1", 101)}}, {});
+  ASSERT_EQ(m.findings.size(), 2U);
+  EXPECT_THAT(m.findings[0].message, HasSubstr("compressed to"));
+  EXPECT_THAT(m.findings[1].message, HasSubstr("80% of line rate"));
+}
+
 TEST(NicChecks, BytesThatTheCountersDidNotSeeDidNotCrossANic) {
   EXPECT_THAT(findings(2850, {"eth1"}, {card("eth1", 0)}), ElementsAre(HasSubstr("! these bytes did not cross a NIC")));
 }

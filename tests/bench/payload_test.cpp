@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <bit>
+#include <cmath>
 #include <cstring>
 #include <set>
 
@@ -80,6 +82,32 @@ TEST(Payload, EveryTransferChangesEveryByteOfItsBufferAndPassesTheCheck) {
       EXPECT_EQ(copier.check(n + 1), "") << seed;
     }
   }
+}
+
+TEST(Payload, WeightsAndFilesPassTheCheckAndAStaleTransferDoesNot) {
+  std::string file(kMinFileBytes + 8, '\0');
+  generate_pattern(9, 0, std::as_writable_bytes(std::span(file)));
+  for (const Data& data :
+       {Data{Data::Kind::bf16}, {Data::Kind::file, file.size(), std::make_shared<std::string>(file)}}) {
+    const Copier copier({.size_bytes = 200'001, .block_bytes = 999, .data = data});
+    copier.copy(copier.payload.spans(0));
+    EXPECT_EQ(copier.check(1), "");
+    EXPECT_NE(copier.check(2), "");
+  }
+}
+
+TEST(Pattern, Bf16HasTheSpreadOfWeights) {
+  std::vector<std::uint16_t> values(100'000);
+  generate_pattern(1, 0, std::as_writable_bytes(std::span(values)), {Data::Kind::bf16});
+  double squares = 0;
+  std::size_t within_one_deviation = 0;
+  for (const std::uint32_t bits : values) {
+    const double value = std::bit_cast<float>(bits << 16);
+    squares += value * value;
+    within_one_deviation += std::abs(value) < 0.02 ? 1 : 0;
+  }
+  EXPECT_NEAR(std::sqrt(squares / 100'000), 0.02, 0.0005);
+  EXPECT_NEAR(within_one_deviation, 68'000, 1500);
 }
 
 TEST(Payload, OneWrongBitIsCaughtAnywhere) {

@@ -64,12 +64,25 @@ Result<double> run_timed_part(Conversation& conversation, Side& side, const Obse
   return cpu_seconds;
 }
 
+/// Returns the server's `ready`.
+Result<Message> send_file(Conversation& conversation, const std::string& file) {
+  const Buffer buffer{.data = const_cast<char*>(file.data()), .bytes = file.size(), .read_only = true};
+  RY_ASSIGN(const Transfer transfer, conversation.peer().send(buffer, kFileTag));
+  RY_TRY(transfer.wait());
+  return conversation.expect(Message::Kind::ready);
+}
+
 Result<Measurement> run_as_client(Call& call, const Message& start, const Observer& observer,
                                   const std::function<bool(const Measurement&)>& will_return) {
   Conversation& conversation = call.conversation;
   Measurement m{.params = start.params, .server = conversation.peer().name()};
   m.connect_seconds = to_seconds(call.connecting);
 
+  if (m.params.data.file) {
+    if (call.answer.kind != Message::Kind::send_file)
+      return fail(Code::version, "the server takes no --data-file: use the same release on both sides");
+    RY_ASSIGN(call.answer, send_file(conversation, *m.params.data.file));
+  }
   Side side(conversation, m.params, Role::client, start.token);
   RY_TRY(side.prepare());
   RY_TRY(side.attach(call.answer));

@@ -22,6 +22,7 @@ Document as_json(const RailUse& rail) {
                     {"state", rail.state},         {"retries", rail.retries},
                     {"failures", rail.failures},   {"channels", rail.channels},
                     {"series", rail.series},       {"bad_chunks", rail.bad_chunks}};
+  entry["wire_bytes"] = rail.bytes - rail.saved_bytes;
   if (rail.alive) entry["alive"] = *rail.alive;
   if (!rail.reason.empty()) entry["reason"] = rail.reason;
   return entry;
@@ -50,7 +51,7 @@ Document as_json(const Config& engine) {
   return {{"transport", or_null(engine.transport)}, {"rails", or_null(engine.rails)},
           {"channels", or_null(engine.channels)},   {"chunk_bytes", or_null(engine.chunk_bytes)},
           {"window", or_null(engine.window)},       {"policy", or_null(engine.policy)},
-          {"affinity", or_null(engine.affinity)}};
+          {"affinity", or_null(engine.affinity)},   {"compress", or_null(engine.compress)}};
 }
 
 template <class T>
@@ -78,6 +79,7 @@ Document to_document(const Measurement& measurement) {
                        {"reason", m.reason},
                        {"op", to_string(params.op)},
                        {"mem", to_string(params.mem)},
+                       {"data", to_string(params.data.kind)},
                        {"size_bytes", params.size_bytes},
                        {"block_bytes", params.block_bytes},
                        {"inflight", params.inflight},
@@ -88,6 +90,8 @@ Document to_document(const Measurement& measurement) {
                        {"gbytes_per_s", m.gbytes_per_s},
                        {"transfers", m.transfers},
                        {"bytes", m.bytes},
+                       {"wire_bytes", m.wire_bytes()},
+                       {"encrypted", m.encrypted},
                        {"seconds", m.seconds},
                        {"latency_us", as_json(m.latency_us)},
                        {"post_us", as_json(m.post_us)},

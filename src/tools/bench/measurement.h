@@ -1,6 +1,7 @@
 // The outcome of one run. Counts and times cover the timed part only, unless they say otherwise.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -33,7 +34,8 @@ struct RailUse {
   std::uint64_t bad_chunks = 0;       ///< That arrived with a wrong checksum, the warm-up's included.
   /// Of a rail that carried nothing: whether it did in a second run, which gave every rail a turn.
   std::optional<bool> alive = {};
-  std::string reason = {};  ///< The engine's words for why it carries nothing, or less than it could.
+  std::string reason = {};        ///< The engine's words for why it carries nothing, or less than it could.
+  std::uint64_t saved_bytes = 0;  ///< Of `bytes`, by compression.
 
   bool is_dead() const { return alive == false; }
   /// Whether it works only because the engine has fallen back to packets smaller than its MTU.
@@ -103,6 +105,14 @@ struct Measurement {
 
   std::vector<NicUse> nics;
   std::vector<Finding> findings;
+  bool encrypted = false;
+
+  /// What `bytes` came to after compression.
+  std::uint64_t wire_bytes() const {
+    std::uint64_t left = bytes;
+    for (const RailUse& rail : rails) left -= std::min(left, rail.saved_bytes);
+    return left;
+  }
 };
 
 }  // namespace railyard::bench

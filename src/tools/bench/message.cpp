@@ -46,6 +46,8 @@ void visit_fields(AnyMessage& message, Visit visit) {
   visit("probe_bytes", params.probe_bytes);
   visit("idle_seconds", params.idle_seconds);
   visit("soak", params.soak);
+  visit("data", params.data.kind);
+  visit("file_bytes", params.data.file_bytes);
   // Nothing that names a file, a library or an address of the server.
   visit("transport", params.engine.transport);
   visit("rails", params.engine.rails);
@@ -55,6 +57,8 @@ void visit_fields(AnyMessage& message, Visit visit) {
   visit("policy", params.engine.policy);
   visit("affinity", params.engine.affinity);
   visit("peer_timeout", params.engine.peer_timeout);
+  visit("compress", params.engine.compress);
+  visit("encrypt", params.engine.encrypt);
 }
 
 template <class T>
@@ -91,6 +95,9 @@ Result<Message> read_message(const WireJson& json) {
     message.descriptors.emplace_back(bytes.begin(), bytes.end());
   }
   if (message.params.op > Op::send) return fail(Code::protocol, "a message of bench names an unknown operation");
+  if (message.params.data.kind > Data::Kind::file) return fail(Code::protocol, "a message of bench names unknown data");
+  // A client cannot turn off what the server's own variable asks for.
+  if (message.params.engine.encrypt == false) message.params.engine.encrypt.reset();
   return message;
 }
 

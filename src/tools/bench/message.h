@@ -10,20 +10,24 @@
 
 namespace railyard::bench {
 
+/// No flow has this tag.
+inline constexpr std::uint64_t kFileTag = UINT32_MAX;
+
 struct Message {
   /// In the order of a run. The numbers travel, and never change.
   enum class Kind : std::uint8_t {
-    request = 1,   ///< params, token
-    busy = 2,      ///< Another client's run is under way. Its end closes this connection.
-    accepted = 3,  ///< numbers: the server's count of GPUs. It now restarts its engine with the client's settings.
-    start = 4,     ///< params with the GPUs chosen, token
-    ready = 5,     ///< descriptors
-    go = 6,        ///< Warm-up is over.
-    ping = 7,      ///< A write of a ping-pong has landed.
-    done = 8,      ///< numbers: transfers started on each flow, warm-up included; seconds
-    checked = 9,   ///< usage, more; text: the first wrong byte, if any
-    error = 10,    ///< code, text
-    other = 11,    ///< text, for ServerOptions::on_other; or numbers, a step of a soak
+    request = 1,     ///< params, token
+    busy = 2,        ///< Another client's run is under way. Its end closes this connection.
+    accepted = 3,    ///< numbers: the server's count of GPUs. It now restarts its engine with the client's settings.
+    start = 4,       ///< params with the GPUs chosen, token
+    ready = 5,       ///< descriptors
+    go = 6,          ///< Warm-up is over.
+    ping = 7,        ///< A write of a ping-pong has landed.
+    done = 8,        ///< numbers: transfers started on each flow, warm-up included; seconds
+    checked = 9,     ///< usage, more; text: the first wrong byte, if any
+    error = 10,      ///< code, text
+    other = 11,      ///< text, for ServerOptions::on_other; or numbers, a step of a soak
+    send_file = 12,  ///< Before `ready`: the server asks for Data::file, as a message with kFileTag.
   };
 
   Kind kind = Kind::other;

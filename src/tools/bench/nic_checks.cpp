@@ -56,20 +56,20 @@ class Judge {
     if (m_.transport == "local" || inside_bytes_ > m_.bytes / 2) {
       return add("no_nic", true, "these bytes did not cross a NIC: both processes are on one machine");
     }
-    if (m_.bytes < kLeastJudgedBytes) return;
+    if (m_.wire_bytes() < kLeastJudgedBytes) return;
     if (!uncounted_.empty()) {
       return add("uncounted", false, fmt::format("{} has no byte counters, so its traffic is unproven", uncounted_));
     }
     std::uint64_t crossed = 0;
     for (const NicTraffic* nic : nics_) crossed += counted_bytes(*nic);
-    if (crossed < m_.bytes / 2) return deny(crossed);
+    if (crossed < m_.wire_bytes() / 2) return deny(crossed);
 
     NicList busy = nics_;
     std::erase_if(busy, [&](const NicTraffic* nic) { return counted_bytes(*nic) < crossed / nics_.size() / 50; });
     const std::size_t usable = nics_.size() + unused_twins(busy);
     add("counted", false,
-        fmt::format("the counters of {} NIC{} moved by {}, for {} of payload", busy.size(), busy.size() == 1 ? "" : "s",
-                    format_size(crossed), format_size(m_.bytes)));
+        fmt::format("the counters of {} NIC{} moved by {}, for {}", busy.size(), busy.size() == 1 ? "" : "s",
+                    format_size(crossed), payload()));
     if (busy.size() < usable && fills_rails(m_.params, usable)) {
       add("few_nics", true, fmt::format("only {} of {} NICs carried traffic", busy.size(), usable));
     }
@@ -93,11 +93,19 @@ class Judge {
     m_.findings.push_back({std::move(id), warning, std::move(message)});
   }
 
-  double one_way_rate() const { return m_.gbytes_per_s / (m_.params.both_ways ? 2 : 1); }
+  std::string payload() const {
+    const std::string plain = format_size(m_.bytes) + " of payload";
+    return m_.wire_bytes() == m_.bytes ? plain : plain + " compressed to " + format_size(m_.wire_bytes());
+  }
+
+  /// After compression, which a GPU does before its PCIe link.
+  double one_way_rate() const {
+    const double share = static_cast<double>(m_.wire_bytes()) / static_cast<double>(m_.bytes);
+    return m_.gbytes_per_s * share / (m_.params.both_ways ? 2 : 1);
+  }
 
   void deny(std::uint64_t crossed) {
-    const std::string counts =
-        fmt::format("the NICs' counters moved by {}, for {} of payload", format_size(crossed), format_size(m_.bytes));
+    const std::string counts = fmt::format("the NICs' counters moved by {}, for {}", format_size(crossed), payload());
     const auto lazy = [](const NicTraffic* nic) { return nic->nic.kind == Nic::Kind::hardware; };
     if (m_.seconds < 4 && std::any_of(nics_.begin(), nics_.end(), lazy)) {
       add("uncounted", true, counts + "; some drivers count only every 2 s, so run for --seconds 5 to be sure");

@@ -4,6 +4,7 @@
 
 #include "base/cpus.h"
 #include "base/error.h"
+#include "base/files.h"
 #include "base/text.h"
 #include "railyard/limits.h"
 
@@ -38,6 +39,9 @@ Status check_ranges(const Params& params) {
   RY_TRY(check_within("--inflight", params.inflight, 1, params.soak ? kMaxSoakInflight : kMaxInflight));
   RY_TRY(check_within("--probe", params.probe_bytes, 0, kMaxProbeBytes));
   RY_TRY(check_within("--idle", params.idle_seconds, 0, 3600));
+  if (params.data.kind == Data::Kind::file)
+    RY_TRY(check_within("the size of --data-file", params.data.file_bytes, kMinFileBytes, kMaxFileBytes));
+  if (params.soak && params.data.kind == Data::Kind::file) return fail(Code::invalid_argument, "a soak sends no file");
   return check_within("the length of --gpus", params.gpus.client.size(), 1, kMaxGpus);
 }
 
@@ -87,6 +91,10 @@ std::string_view to_string(Op op) {
   return "send";
 }
 
+std::string_view to_string(Data::Kind kind) {
+  return kind == Data::Kind::random ? "random" : kind == Data::Kind::bf16 ? "bf16" : "file";
+}
+
 std::string to_string(Mem mem) {
   const auto name = [](bool cuda) { return cuda ? "cuda" : "host"; };
   if (mem.client_cuda == mem.server_cuda) return name(mem.client_cuda);
@@ -104,6 +112,19 @@ Result<Op> parse_op(std::string_view text) {
     if (text == to_string(op)) return op;
   }
   return fail(Code::invalid_argument, "'{}' is not one of write|read|send", text);
+}
+
+Result<Data> parse_data(std::string_view text) {
+  for (const Data::Kind kind : {Data::Kind::random, Data::Kind::bf16}) {
+    if (text == to_string(kind)) return Data{kind};
+  }
+  return fail(Code::invalid_argument, "'{}' is not one of random|bf16", text);
+}
+
+Result<Data> read_data_file(std::string_view path) {
+  RY_ASSIGN(std::string contents, read_file(std::string(path), kMaxFileBytes));
+  contents.resize(contents.size() / 8 * 8);  // so that its numbers stay aligned where it repeats
+  return Data{Data::Kind::file, contents.size(), std::make_shared<const std::string>(std::move(contents))};
 }
 
 Result<Mem> parse_mem(std::string_view text) {
@@ -149,6 +170,7 @@ Result<Params> with_variables(Params params) {
   Config& engine = params.engine;
   RY_TRY(validate(engine));  // first, so that an error names the variable
   if (!engine.transport) engine.transport = env("RAILYARD_TRANSPORT");
+  if (!engine.compress) engine.compress = env("RAILYARD_COMPRESS");
   RY_TRY(take_number("RAILYARD_CHANNELS", engine.channels));
   RY_TRY(take_number("RAILYARD_CHUNK_BYTES", engine.chunk_bytes));
   RY_TRY(take_number("UCCL_TCPX_CHUNK_BYTES", engine.chunk_bytes));

@@ -9,6 +9,7 @@
 
 #include "base/units.h"
 #include "railyard/config.h"
+#include "tools/bench/pattern.h"
 
 namespace railyard::bench {
 
@@ -18,6 +19,8 @@ inline constexpr std::uint64_t kMaxInflight = 1024;
 inline constexpr std::uint64_t kMaxSoakInflight = 64;
 inline constexpr std::uint64_t kMaxGpus = 64;
 inline constexpr std::uint64_t kMaxProbeBytes = kMiB;
+inline constexpr std::uint64_t kMinFileBytes = 64 * kKiB;
+inline constexpr std::uint64_t kMaxFileBytes = kGiB;
 
 enum class Op : std::uint8_t { write, read, send };
 
@@ -49,11 +52,13 @@ struct Params {
   std::uint64_t probe_bytes = 0;  ///< Times small writes of this size beside the transfers. 0: none.
   double idle_seconds = 0;        ///< Then stays connected for this long, and measures the CPU used.
   bool soak = false;              ///< The mixed load of soak/soak.h, in place of a measurement.
-  /// For both engines. Only transport, rails, channels, chunk_bytes, window, policy, affinity and peer_timeout count.
+  /// For both engines. Only the settings that message.cpp sends to the server count.
   Config engine;
+  Data data = {};
 };
 
 std::string_view to_string(Op op);
+std::string_view to_string(Data::Kind kind);
 /// "host", "cuda", or "cuda:host" and the like where the sides differ.
 std::string to_string(Mem mem);
 
@@ -61,6 +66,9 @@ std::string to_string(Mem mem);
 std::string transport_choices();
 
 Result<Op> parse_op(std::string_view text);
+/// "random" or "bf16".
+Result<Data> parse_data(std::string_view text);
+Result<Data> read_data_file(std::string_view path);
 Result<Mem> parse_mem(std::string_view text);
 /// "all", "0,2-3", or "0:1" for the client's list and then the server's.
 Result<Gpus> parse_gpus(std::string_view text);

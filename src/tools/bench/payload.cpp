@@ -32,6 +32,7 @@ std::vector<std::uint32_t> shuffled_numbers(std::uint64_t count, std::uint64_t s
 
 Payload::Payload(const Params& params, std::uint64_t seed)
     : seed_(seed),
+      data_(params.data),
       size_bytes_(params.size_bytes),
       block_bytes_(params.block_bytes),
       slots_(params.inflight),
@@ -88,14 +89,15 @@ void Payload::draw_destination(std::uint64_t transfers, std::uint64_t offset, st
       run = block_bytes_ - within % block_bytes_;
     }
     run = std::min(run, out.size());
-    generate_pattern(seed_, start + from, out.first(run));
+    generate_pattern(seed_, start + from, out.first(run), data_);
     out = out.subspan(run);
     offset += run;
   }
 }
 
 Status Payload::fill_source(const Buffer& source) const {
-  return fill(source, [this](std::uint64_t offset, std::span<std::byte> out) { generate_pattern(seed_, offset, out); });
+  return fill(source,
+              [this](std::uint64_t offset, std::span<std::byte> out) { generate_pattern(seed_, offset, out, data_); });
 }
 
 Status Payload::fill_destination(const Buffer& destination) const {

@@ -14,8 +14,8 @@ namespace railyard::bench {
 
 /// The destination has a slot for each transfer in flight, with guard bytes after it. Transfer n goes to slot
 /// n % inflight, and starts at a page of the source that differs from that of the slot's transfer before. So every
-/// transfer changes every byte of its slot, and the source is never rewritten. Both sides work all this out from the
-/// seed.
+/// transfer changes every byte of its slot (or most, unless the data is random), and the source is never rewritten.
+/// Both sides work all this out from the seed.
 class Payload {
  public:
   Payload(const Params& params, std::uint64_t seed);
@@ -37,6 +37,7 @@ class Payload {
   void draw_destination(std::uint64_t transfers, std::uint64_t offset, std::span<std::byte> out) const;
 
   std::uint64_t seed_;
+  Data data_;
   std::uint64_t size_bytes_;
   std::uint64_t block_bytes_;
   std::uint64_t slots_;

@@ -40,8 +40,19 @@ Result<double> follow_client(Conversation& conversation, Side& side, const Param
   return cpu_seconds;
 }
 
+Status receive_file(Conversation& conversation, Data& data) {
+  const auto file = std::make_shared<std::string>(data.file_bytes, '\0');
+  RY_ASSIGN(const Transfer transfer,
+            conversation.peer().recv({.data = file->data(), .bytes = file->size(), .owner = file}, kFileTag));
+  RY_TRY(conversation.send({.kind = Message::Kind::send_file}));
+  RY_TRY(transfer.wait());
+  data.file = file;
+  return {};
+}
+
 /// Returns the client's `checked`, with the first wrong byte on either side as its text.
-Result<Message> run_as_server(Conversation& conversation, const Message& start) {
+Result<Message> run_as_server(Conversation& conversation, Message start) {
+  if (start.params.data.kind == Data::Kind::file) RY_TRY(receive_file(conversation, start.params.data));
   Side side(conversation, start.params, Role::server, start.token);
   RY_TRY(side.prepare());
   RY_ASSIGN(const Message ready, conversation.expect(Message::Kind::ready));

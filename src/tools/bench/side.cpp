@@ -15,7 +15,8 @@ Error wrong_flow_count() { return fail(Code::protocol, "the two sides disagree o
 }  // namespace
 
 std::uint64_t Side::footprint_bytes(const Params& params, Role role) {
-  return params.gpus.client.size() * Flow::footprint_bytes(params, role);
+  return params.gpus.client.size() * Flow::footprint_bytes(params, role) +
+         (params.data.kind == Data::Kind::file ? params.data.file_bytes : 0);
 }
 
 Side::Side(Conversation& conversation, const Params& params, Role role, std::uint64_t token)

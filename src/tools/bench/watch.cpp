@@ -12,6 +12,10 @@ std::uint64_t moved_bytes(const Stats& stats) {
   return stats.bytes_sent + stats.bytes_received;
 }
 
+std::uint64_t saved_bytes(const RailStats& rail) {
+  return moved_bytes(rail) - rail.wire_bytes_sent - rail.wire_bytes_received;
+}
+
 template <class Rails>
 auto find_same_rail(Rails& rails, const RailStats& rail) {
   return std::find_if(rails.begin(), rails.end(), [&](const auto& other) {
@@ -60,6 +64,7 @@ std::vector<std::string> RailHistory::add(double seconds, const PeerStats& stats
     if (rail.state == "held" && use.state != "held") held.push_back(rail.name);
     use.state = rail.state;
     use.bytes = moved_bytes(rail) - moved_bytes(before);
+    use.saved_bytes = saved_bytes(rail) - saved_bytes(before);
     use.retries = rail.retries - before.retries;
     use.failures = rail.failures - before.failures;
     use.channels = rail.channels;
@@ -69,6 +74,7 @@ std::vector<std::string> RailHistory::add(double seconds, const PeerStats& stats
   unused_nics_ = stats.unused_nics;
   transport_ = stats.transport;
   reason_ = stats.reason;
+  encrypted_ = stats.encrypted && stats.transport != "local";
 
   std::uint64_t total = 0;
   for (const RailUse& rail : rails_) total += rail.bytes;
@@ -95,6 +101,7 @@ void RailHistory::add_point() {
 void RailHistory::report(Measurement& measurement) const {
   measurement.transport = transport_;
   measurement.reason = reason_;
+  measurement.encrypted = encrypted_;
   measurement.unused_nics = unused_nics_;
   measurement.longest_pause_seconds = longest_pause_seconds_;
   measurement.series_seconds = series_seconds_;

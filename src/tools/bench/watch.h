@@ -37,6 +37,7 @@ class RailHistory {
   PeerStats start_;
   std::string transport_;
   std::string reason_;
+  bool encrypted_ = false;
   std::vector<RailUse> rails_;
   std::vector<UnusedNic> unused_nics_;
   std::vector<double> series_seconds_;

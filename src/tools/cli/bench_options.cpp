@@ -55,6 +55,12 @@ void declare_engine_options(Options& options, Config& config) {
                 "The most that a channel carries at a time");
   options.count("--window", config.window, 1, limits::kWindow, "The most chunks in flight on a channel");
   options.choice("--policy", "adaptive|round-robin", config.policy, "How chunks are shared among rails (adaptive)");
+  options.choice("--compress", "auto|on|off", config.compress,
+                 "Lossless compression over TCP (auto: while it is faster)");
+  options.add({Option::Kind::flag, "--encrypt", "", "Encrypt payloads too", [&config](std::string_view) {
+                 config.encrypt = true;
+                 return Status();
+               }});
   const auto parse_timeout = [](std::string_view text) -> Result<Seconds> {
     RY_ASSIGN(const double seconds, parse_seconds(text));
     return Seconds(seconds);
@@ -74,6 +80,9 @@ void BenchOptions::declare(Options& options) {
   client.value("--op", "write|read|send", params_.op, bench::parse_op, "The operation (write)");
   client.value("--mem", "host|cuda", params_.mem, bench::parse_mem,
                "The memory (host). cuda:host is this side's, then the server's");
+  client.value("--data", "random|bf16", params_.data, bench::parse_data,
+               "What the bytes are (random). bf16 is normally distributed, as weights are");
+  client.value("--data-file", "FILE", file_, bench::read_data_file, "Send this file's contents, repeated as needed");
   client.value("--gpus", "LIST|all", params_.gpus, bench::parse_gpus,
                "GPUs to use at once (0). 0,1:2,3 is this side's, then the server's");
   client.flag("--both-ways", params_.both_ways, "The server does the same at the same time");
@@ -115,6 +124,8 @@ Status BenchOptions::check() const {
                 server_option_ == "--port" ? "; a client names the port as HOST:PORT" : "");
   }
   if (iters_ && params_.seconds) return fail(Code::invalid_argument, "give --iters or --seconds, not both");
+  if (file_ && params_.data.kind != bench::Data::Kind::random)
+    return fail(Code::invalid_argument, "give --data or --data-file, not both");
   if (sweep && compares_placements())
     return fail(Code::invalid_argument, "give --sweep or --affinity compare, not both");
   return {};
@@ -122,6 +133,7 @@ Status BenchOptions::check() const {
 
 Result<bench::Params> BenchOptions::first_run() const {
   bench::Params params = params_;
+  if (file_) params.data = *file_;
   const auto parse_iters = [](std::string_view text) { return parse_count(text, 1, bench::kMaxIters); };
   RY_ASSIGN(params.size_bytes, or_variable(size_bytes_, "UCCL_TCPX_PERF_SIZE", size_within(0, bench::kMaxSizeBytes),
                                            params.latency && !sweep ? 8 : params.size_bytes));

@@ -38,6 +38,7 @@ class BenchOptions {
   Result<bench::Params> first_run() const;
 
   bench::Params params_;
+  std::optional<bench::Data> file_;
   std::optional<std::uint64_t> size_bytes_;
   std::optional<std::uint64_t> iters_;
   std::optional<std::uint64_t> warmup_;

@@ -34,6 +34,7 @@ std::string work_heading(const bench::Params& params, bool with_size) {
   if (with_size) text += " of " + format_size(params.size_bytes);
   if (params.block_bytes > 0) text += fmt::format(" as shuffled {} blocks", format_size(params.block_bytes));
   text += fmt::format(", {} memory", to_string(params.mem));
+  if (params.data.kind != bench::Data::Kind::random) text += fmt::format(", {} data", to_string(params.data.kind));
   if (params.gpus.client.size() > 1) text += fmt::format(", {} GPUs", params.gpus.client.size());
   if (params.inflight > 1) text += fmt::format(", {} in flight", params.inflight);
   if (params.both_ways) text += ", both ways";
@@ -102,8 +103,8 @@ void add_reason_rows(Table& table, const Measurement& m, bool why) {
 
 void add_path_rows(Table& table, const Measurement& m, bool why) {
   const auto used = std::count_if(m.rails.begin(), m.rails.end(), [](const auto& rail) { return rail.bytes > 0; });
-  table.add(
-      {"path", m.transport + (used > 1 ? fmt::format(", {} rails", used) : "") + (why ? "" : " (--verbose says why)")});
+  table.add({"path", m.transport + (used > 1 ? fmt::format(", {} rails", used) : "") +
+                         (m.encrypted ? ", encrypted" : "") + (why ? "" : " (--verbose says why)")});
   for (std::string_view rest = why ? std::string_view(m.reason) : ""; !rest.empty();) {
     const std::size_t end = std::min({rest.find("; not "), rest.find("; by "), rest.size()});
     table.add({"why", rest.substr(0, end)});
@@ -143,6 +144,10 @@ std::string summary_table(const Measurement& m, bool why) {
   } else {
     table.add({"rate", {rate, Style::bold}});
     table.add({"transfer", percentiles_text(m.latency_us)});
+  }
+  if (const std::uint64_t wire = m.wire_bytes(); wire > 0 && wire < m.bytes) {
+    table.add({"compressed", fmt::format("{} of payload as {} on the wire, a factor of {:.2f}", format_size(m.bytes),
+                                         format_size(wire), static_cast<double>(m.bytes) / static_cast<double>(wire))});
   }
   if (m.probe_us) table.add({"probe", percentiles_text(*m.probe_us)});
   if (m.longest_pause_seconds > 0) table.add({"longest pause", time_text(m.longest_pause_seconds * 1e6)});

@@ -33,7 +33,7 @@ std::string soak_text(const bench::SoakReport& report) {
       [](Tally t) { return format_size(t.rss_bytes.early) + ", " + format_size(t.rss_bytes.late); });
   row("descriptors, likewise", [](Tally t) { return fmt::format("{}, {}", t.descriptors.early, t.descriptors.late); });
   return fmt::format("{}\n{} after {:.0f} s over {}: no wrong byte, hang, or lost or doubled notification{}\n",
-                     table.render(), styled(Style::good, "passed"), report.seconds, report.transport,
+                     table.render(), styled(Style::good, "passed"), report.seconds, report.peer.transport,
                      report.growth_judged ? ", and no growth" : " (too short to judge growth)");
 }
 
@@ -51,6 +51,7 @@ class SoakCommand final : public Command {
     options.value("--size", "SIZE", params_.size_bytes, parse_size, "The largest transfer (2MiB)");
     options.count("--inflight", params_.inflight, 1, bench::kMaxSoakInflight, "Transfers at a time, each way (4)");
     options.value("--mem", "host|cuda", params_.mem, bench::parse_mem, "The memory (host), as in bench");
+    options.value("--data", "random|bf16", params_.data, bench::parse_data, "What the bytes are (random), as in bench");
     options.count("--seed", seed_, 0, UINT64_MAX, "Repeats the transfers of an earlier run");
     declare_engine_options(options, params_.engine);
   }
@@ -71,9 +72,10 @@ class SoakCommand final : public Command {
       print(soak_text(report));
     } else {
       print(fmt::format(R"({{"version": 1, "seed": {}, "seconds": {}, "transport": {}, "growth_judged": {}, )"
-                        R"("client": {}, "server": {}}})"
+                        R"("encrypted": {}, "bytes_sent": {}, "wire_bytes_sent": {}, "client": {}, "server": {}}})"
                         "\n",
-                        seed_, report.seconds, json_string(report.transport), report.growth_judged,
+                        seed_, report.seconds, json_string(report.peer.transport), report.growth_judged,
+                        report.peer.encrypted, report.peer.bytes_sent, report.peer.wire_bytes_sent,
                         tally_json(report.client), tally_json(report.server)));
     }
     return Exit::fine;

@@ -20,7 +20,9 @@ Error out_of_turn(const Word& word) {
 }  // namespace
 
 Trial FlowEnd::draw(std::uint64_t seed) const {
-  return Trial::draw(random_at(random_at(seed, flow_), trial_), side_.max_bytes);
+  Trial trial = Trial::draw(random_at(random_at(seed, flow_), trial_), side_.max_bytes);
+  trial.params.data = side_.data;
+  return trial;
 }
 
 Status FlowEnd::say(Step step, std::string descriptor) const {

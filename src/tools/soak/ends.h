@@ -19,6 +19,7 @@ struct SoakSetup {
   std::uint64_t peer_seed;
   Buffer source;
   Region source_region;
+  Data data;
 };
 
 /// As in SoakTally. Any thread may add to them.

@@ -75,12 +75,13 @@ class Soaker {
     const int device = cuda ? (client ? params_.gpus.client : params_.gpus.server).front() : kHost;
     const std::uint64_t own_seed = random_at(token_, client ? 0 : 1);
     const std::uint64_t peer_seed = random_at(token_, client ? 1 : 0);
-    const Params largest{.size_bytes = params_.size_bytes};
+    const Params largest{.size_bytes = params_.size_bytes, .data = params_.data};
     RY_ASSIGN(const Buffer source, allocate(Payload::source_bytes(largest), device));
     RY_TRY(Payload(largest, own_seed).fill_source(source));
     RY_ASSIGN(const Region region, conversation_.engine().register_memory(source, Access::read));
     const Seconds hang = params_.engine.peer_timeout.value_or(Seconds(10)) + kHangMargin;
-    side_.emplace(SoakSetup{conversation_, params_.size_bytes, hang, own_seed, peer_seed, source, region});
+    side_.emplace(
+        SoakSetup{conversation_, params_.size_bytes, hang, own_seed, peer_seed, source, region, params_.data});
 
     for (std::uint64_t flow = 0; flow < params_.inflight; ++flow) {
       for (auto* ends : {&initiators_, &targets_}) {
@@ -142,7 +143,7 @@ class Soaker {
     tally_.cancelled = counts_.cancelled;
     tally_.revoked = counts_.revoked;
     tally_.notifications = counts_.notifications;
-    SoakReport report{to_seconds(Clock::now() - start_), conversation_.peer().stats().transport,
+    SoakReport report{to_seconds(Clock::now() - start_), conversation_.peer().stats(),
                       planned_seconds() >= kLeastJudgedSeconds, tally_};
     if (report.growth_judged) RY_TRY(judge_growth(tally_));
 

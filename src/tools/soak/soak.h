@@ -23,7 +23,7 @@ struct SoakTally {
 
 struct SoakReport {
   double seconds = 0;
-  std::string transport;
+  PeerStats peer;              ///< The client's, at the end.
   bool growth_judged = false;  ///< A short run is still warming up when it ends.
   SoakTally client;
   SoakTally server;
