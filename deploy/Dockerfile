@@ -15,7 +15,7 @@ RUN cmake -B /build -G Ninja -DCMAKE_BUILD_TYPE=Release \
 FROM ${RUNTIME_IMAGE}
 RUN apt-get update \
  && apt-get install -y --no-install-recommends \
-      libfmt9 libhwy1 libisal2 libpugixml1v5 libsodium23 libfabric1 ibverbs-providers ucx-utils \
+      libfmt9 libhwy1 libgcrypt20 libisal2 libpugixml1v5 libsodium23 libfabric1 ibverbs-providers ucx-utils \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=build /build/bin/railyard /usr/local/bin/
 # The CUDA runtime is linked in. NVIDIA's container toolkit adds the driver to a container that is given a GPU.
