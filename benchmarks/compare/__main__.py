@@ -22,8 +22,12 @@ CONTENDERS = ("railyard", *PEERS)
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = [f"  {name:14}{SCENARIOS[name].about}" for name in GROUPS["goals"]]
-    listing += ["  goals         all the above (the default)", "  nccl          those of the NCCL plugin"]
+    listing = [f"  {name:23}{SCENARIOS[name].about}" for name in GROUPS["goals"]]
+    listing += [
+        "  goals                  all the above (the default)",
+        "  nccl                   those of the NCCL plugin",
+    ]
+    listing += ["  compress, encrypt      those of compression, which need --tensors, and of encryption"]
     listing += ["  host-sizes, gpu-sizes   8 bytes to 256 MiB"]
     parser = argparse.ArgumentParser(
         prog="./dev compare",
@@ -43,6 +47,7 @@ def parse_arguments() -> argparse.Namespace:
         help="the peers' settings (%(default)s); 'first' takes the first tuned candidate, without trials",
     )
     add("--railyard", default=os.environ.get("RAILYARD_BIN", "railyard"), metavar="PATH", help="the command")
+    add("--tensors", type=Path, metavar="FOLDER", help="a real model's tensors, from benchmarks/real_tensors.py")
     add("--json", type=Path, metavar="FILE", help="also write every run's figures here")
     arguments = parser.parse_args()
 
@@ -63,7 +68,15 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
-    plan = Plan(arguments.railyard, arguments.only, arguments.rounds, arguments.seconds, arguments.settings, isolate())
+    plan = Plan(
+        arguments.railyard,
+        arguments.only,
+        arguments.rounds,
+        arguments.seconds,
+        arguments.settings,
+        isolate(),
+        arguments.tensors,
+    )
     gpu = gpu_name()
     machine = f"{cpu_count()} CPUs, {gpu or 'no GPU'}, Linux {platform.release()}"
     document: dict[str, Any] = {"version": 1, "machine": machine, "scenarios": {}}

@@ -97,7 +97,7 @@ def gloo_settings(lab: Lab, work: Work) -> list[Setting]:
     return [plain, *(Setting({"GLOO_SOCKET_IFNAME": ",".join(names)}, {"stripes": len(names)}) for names in lists)]
 
 
-def matmul_settings(lab: Lab, work: Work) -> list[Setting]:
+def package_settings(lab: Lab, work: Work) -> list[Setting]:
     need_modules("torch", "railyard")
     return [Setting()]
 
@@ -106,4 +106,5 @@ NIXL = Contender(worker("transfers", "nixl"), nixl_settings)
 MOONCAKE = Contender(worker("transfers", "mooncake"), mooncake_settings)
 NCCL = Contender(worker("transfers", "nccl"), nccl_settings)
 GLOO = Contender(worker("transfers", "gloo"), gloo_settings)
-MATMUL = Contender(worker("matmul", "railyard"), matmul_settings)
+MATMUL = Contender(worker("matmul", "railyard"), package_settings)
+WEIGHT_SYNC = Contender(worker("weights", "railyard"), package_settings)

@@ -24,7 +24,7 @@ def children_cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def run_railyard(lab: Lab, work: Work, _: Setting) -> Figures:
+def run_railyard(lab: Lab, work: Work, setting: Setting) -> Figures:
     port = lab.fresh_port()
     listen = [] if lab.mbits else ["--listen", lab.address("b")]
     server = lab.start("b", lab.railyard, "bench", "--serve", "--once", "--port", port, *listen)
@@ -35,12 +35,15 @@ def run_railyard(lab: Lab, work: Work, _: Setting) -> Figures:
     words += ["--size", work.size, "--mem", work.mem, "--inflight", work.inflight, "--seconds", work.seconds]
     words += ["--block", work.block] if work.block else []
     words += ["--latency", "--op", "send"] if work.latency else []
-    client = lab.start("a", lab.railyard, "bench", f"{lab.address('b')}:{port}", "--json", *words, *work.options)
+    words += ["--data-file", work.data] if work.data else []
+    target = f"{lab.address('b')}:{port}"
+    client = lab.start("a", lab.railyard, "bench", target, "--json", *words, *work.options, env=setting.env)
     result = json.loads(client.output(time_limit(work)))
 
     both = (result, result["server"])
     count = result["transfers"] // 2 if work.latency else result["transfers"]
     figures = rate_figures(work, count, result["seconds"], sum(side["cpu_seconds"] for side in both))
+    figures["factor"] = result["bytes"] / max(result["wire_bytes"], 1)
     figures["pinned MiB"] = max(side["pinned_bytes"] for side in both) / MIB
     figures["post ms"] = result["post_us"]["p50"] / 1e3
     figures["connect ms"] = result["connect_seconds"] * 1e3

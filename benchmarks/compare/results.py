@@ -82,8 +82,9 @@ def same_as(label: str, figure: str) -> Goal:
     return Goal(f"{figure}, values that differ among the runs of railyard and {label}", others, most=0)
 
 
-def of_sum(mbits: tuple[int, ...], least: float) -> Goal:
-    return Goal("share of the rails' sum", lambda results: results.median() / (sum(mbits) / 8000), least)
+def of_sum(mbits: tuple[int, ...], least: float, label: str = "railyard") -> Goal:
+    text = "share of the rails' sum" + ("" if label == "railyard" else f", {label}")
+    return Goal(text, lambda results: results.median("GB/s", label) / (sum(mbits) / 8000), least)
 
 
 def worst(figure: str, most: float, label: str = "railyard") -> Goal:

@@ -7,6 +7,7 @@ import functools
 import sys
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from .lab import CannotRun, Lab, open_lab
 from .programs import cpu_count
@@ -24,6 +25,7 @@ class Plan:
     seconds: float | None
     settings: str  # "both", "default", "tuned" or "first"
     not_isolated: str | None  # why there is no network namespace
+    tensors: Path | None  # the folder that benchmarks/real_tensors.py has filled
 
 
 @dataclass
@@ -68,16 +70,26 @@ def best_setting(lab: Lab, name: str, work: Work, candidates: list[Setting]) -> 
     return scores[better(figure)(list(scores))] if scores else candidates[0]
 
 
-def own_entries(lab: Lab, scenario: Scenario, work: Work) -> Iterator[Entry]:
+def with_file(work: Work, plan: Plan) -> Work:
+    if not work.data:
+        return work
+    if not plan.tensors or not (file := plan.tensors / f"{work.data}.bin").is_file():
+        raise CannotRun("it needs --tensors, with a folder that benchmarks/real_tensors.py has filled")
+    return dataclasses.replace(work, data=str(file.resolve()))
+
+
+def own_entries(lab: Lab, scenario: Scenario, work: Work, plan: Plan) -> Iterator[Entry]:
     (setting,) = scenario.railyard.settings(lab, work)
     for name, changes in {"": {}, **scenario.variants}.items():
         row = Row(f"railyard {name}".strip(), "railyard")
-        yield Entry(row, scenario.railyard, dataclasses.replace(work, **changes), setting)
+        own = with_file(dataclasses.replace(work, **changes), plan)
+        yield Entry(row, scenario.railyard, own, setting.plus(dict(own.variables)))
 
 
 def peer_entries(lab: Lab, name: str, work: Work, plan: Plan) -> Iterator[Entry]:
     if plan.not_isolated:
         raise CannotRun(plan.not_isolated)
+    work = with_file(work, plan)
     default, *candidates = PEERS[name].settings(lab, work)
     if plan.settings in ("both", "default") or not candidates:
         yield Entry(Row(name, name, str(default)), PEERS[name], work, default)
@@ -95,7 +107,8 @@ def run_scenario(scenario: Scenario, plan: Plan) -> Results:
     with open_lab(scenario.mbits, plan.railyard) as lab:
         for name in (name for name in ("railyard", *scenario.peers) if name in plan.contenders):
             try:
-                found = [*(peer_entries(lab, name, work, plan) if name in PEERS else own_entries(lab, scenario, work))]
+                own = name not in PEERS
+                found = [*(own_entries(lab, scenario, work, plan) if own else peer_entries(lab, name, work, plan))]
                 entries += found
                 results.rows += [entry.row for entry in found]
             except CannotRun as problem:

@@ -79,6 +79,12 @@ def all_reduce(rails: str, mbits: tuple[int, ...], *goals: Goal) -> Scenario:
 
 NCCL_EQUAL, NCCL_UNEQUAL = (2500,) * 4, (5000, 2500, 1250, 625)
 
+COMPRESSED = ("GB/s", "factor", "CPU s/GB")
+ON, OFF = (("RAILYARD_COMPRESS", "on"),), (("RAILYARD_COMPRESS", "off"),)
+ENCRYPTED = (("RAILYARD_ENCRYPT", "1"),)
+UNCOMPRESSED: dict[str, dict[str, Any]] = {"off": {"variables": OFF}}
+NO_LOSS = (of("railyard", "railyard off", 0.98),)
+
 SIZES = {"8": 8, "4K": 4 * KIB, "64K": 64 * KIB, "1M": MIB, "4M": 4 * MIB, "16M": 16 * MIB, "256M": 256 * MIB}
 
 SCENARIOS: dict[str, Scenario] = {
@@ -268,6 +274,101 @@ SCENARIOS: dict[str, Scenario] = {
         goals=(times("tcp", most=1.5, figure="us"),),
         railyard=collectives.PLUGIN_ALONE,
     ),
+    "compress-host": Scenario(
+        "real weights and a real KV cache in host memory over four rails of 1 Gb/s",
+        Work(seconds=3, data="weights"),
+        EQUAL,
+        ("iperf3",),
+        {"KV cache": {"data": "kv", "block": 32 * KIB}},
+        COMPRESSED,
+        (times("iperf3", least=1.3), of("railyard KV cache", "iperf3", 1.3)),
+    ),
+    "compress-random": Scenario(
+        "random bytes on the same rails, beside compression off",
+        Work(seconds=3),
+        EQUAL,
+        variants=UNCOMPRESSED,
+        shown=COMPRESSED,
+        goals=NO_LOSS,
+    ),
+    "compress-loopback": Scenario(
+        "real weights in host memory over loopback, beside compression off",
+        Work(data="weights"),
+        variants=UNCOMPRESSED,
+        shown=COMPRESSED,
+        goals=NO_LOSS,
+    ),
+    "compress-unshaped": Scenario(
+        "the same over an unshaped rail, where only trials can show that the CPUs are the limit",
+        Work(seconds=3, data="weights"),
+        (1_000_000,),
+        variants=UNCOMPRESSED | {"on": {"variables": ON}},
+        shown=COMPRESSED,
+        goals=NO_LOSS,
+    ),
+    "compress-gpu": Scenario(
+        "real weights, and a real KV cache as 32 KiB blocks, GPU to GPU over four rails of 10 Gb/s",
+        Work(mem="cuda", data="weights"),
+        FAST_EQUAL,
+        variants={"KV cache": {"data": "kv", "block": 32 * KIB}},
+        shown=COMPRESSED,
+        goals=(of_sum(FAST_EQUAL, 1.3), of_sum(FAST_EQUAL, 1.3, "railyard KV cache")),
+    ),
+    "compress-gpu-random": Scenario(
+        "random bytes on the same rails, beside compression off",
+        GPU,
+        FAST_EQUAL,
+        variants=UNCOMPRESSED,
+        shown=COMPRESSED,
+        goals=NO_LOSS,
+    ),
+    "compress-matmul": Scenario(
+        "a matrix product loop, while its process compresses 5 GB/s of real weights for a peer's host memory",
+        Work(mem="cuda", data="weights", variables=ON),
+        shown=("GB/s", "factor", "slowed %"),
+        goals=(median("slowed %", most=5), median("GB/s", least=4.9)),
+        railyard=libraries.MATMUL,
+    ),
+    "compress-nccl": Scenario(
+        "NCCL's all-reduce of 64 MiB of real gradients on the plugin, over four rails of 2.5 Gb/s",
+        Work(mem="cuda", seconds=1, task="gradients", data="gradients"),
+        NCCL_EQUAL,
+        variants=UNCOMPRESSED,
+        shown=("GB/s",),
+        goals=NO_LOSS,
+        railyard=collectives.PLUGIN,
+    ),
+    "compress-weights": Scenario(
+        "a weight sync of 1 GiB of real weights, GPU to GPU over four rails of 10 Gb/s",
+        Work(GIB, "cuda", seconds=1, data="weights"),
+        FAST_EQUAL,
+        variants=UNCOMPRESSED,
+        shown=("GB/s", "first GB/s", "factor"),
+        goals=NO_LOSS,
+        railyard=libraries.WEIGHT_SYNC,
+    ),
+    "compress-weights-host": Scenario(
+        "a weight sync of 256 MiB of real weights in host memory over four rails of 1 Gb/s",
+        Work(256 * MIB, seconds=1, data="weights"),
+        EQUAL,
+        variants=UNCOMPRESSED,
+        shown=("GB/s", "first GB/s", "factor"),
+        goals=NO_LOSS,
+        railyard=libraries.WEIGHT_SYNC,
+    ),
+    "encrypt-rails": Scenario(
+        "64 MiB encrypted, GPU to GPU over four rails of 10 Gb/s",
+        Work(mem="cuda", variables=ENCRYPTED),
+        FAST_EQUAL,
+        goals=(of_sum(FAST_EQUAL, 0.95),),
+    ),
+    "encrypt-loopback": Scenario(
+        "the same over loopback with four in flight, beside NCCL in the clear",
+        Work(mem="cuda", inflight=4, variables=ENCRYPTED),
+        peers=("nccl",),
+        variants={"in the clear": {"variables": ()}},
+        goals=(times("nccl", least=1),),
+    ),
     **{
         f"{prefix}-{name}": Scenario(
             f"{size} bytes of {mem} memory over loopback TCP", Work(size, mem, seconds=1), peers=peers
@@ -278,5 +379,7 @@ SCENARIOS: dict[str, Scenario] = {
 }
 
 GROUPS = {f"{prefix}-sizes": [f"{prefix}-{name}" for name in SIZES] for prefix in ("host", "gpu")}
-GROUPS["nccl"] = [name for name in SCENARIOS if name.startswith("nccl-")]
+GROUPS |= {
+    group: [name for name in SCENARIOS if name.startswith(f"{group}-")] for group in ("nccl", "compress", "encrypt")
+}
 GROUPS["goals"] = [name for name, scenario in SCENARIOS.items() if scenario.goals]

@@ -28,6 +28,8 @@ class Work:
     options: tuple[str, ...] = ()  # for `railyard bench` alone
     task: str = ""  # for NCCL jobs: what workers/collectives.py runs, and on how many ranks
     ranks: int = 2
+    data: str = ""  # "weights", "kv" or "gradients" of a real model, whose file the runner puts here; or random bytes
+    variables: tuple[tuple[str, str], ...] = ()  # for railyard alone
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from ..work import KIB, MIB, Figures
+from .tensors import bytes_of
 
 ORDERS = json.loads(sys.argv[1])
 RANK: int = ORDERS["rank"]
@@ -54,6 +55,26 @@ def time_steps() -> list[float]:
 def all_reduce() -> Figures:
     steps = time_steps()
     return {"GB/s": ORDERS["size"] / statistics.median(steps) / 1e9, "late ms": (max(steps) - min(steps)) * 1e3}
+
+
+def all_reduce_gradients() -> Figures:
+    """Two ranks hold different parts of a real model's gradients. The sum of two does not depend on their order."""
+    gradients = bytes_of(ORDERS["data"], ORDERS["size"]).to(DEVICE).view(torch.bfloat16)
+    held = (gradients, gradients.roll(len(gradients) // 7))
+    total = held[0] + held[1]
+    steps: list[float] = []
+    enough = torch.zeros(1, device=DEVICE)
+    while not enough:
+        tensor = held[RANK].clone()
+        enough.fill_(len(steps) >= WARM_UP_STEPS + 4 and sum(steps[WARM_UP_STEPS:]) >= ORDERS["seconds"])
+        dist.broadcast(enough, 0)
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        dist.all_reduce(tensor)
+        torch.cuda.synchronize()
+        steps.append(time.perf_counter() - start)
+        expect("all-reduce", tensor, total)
+    return {"GB/s": ORDERS["size"] / statistics.median(steps[WARM_UP_STEPS:]) / 1e9}
 
 
 def check_collectives(group: dist.ProcessGroup, count: int, salt: int) -> int:
@@ -154,6 +175,7 @@ def has_railyard_engine() -> bool:
 
 def main() -> None:
     tasks = {"all_reduce": all_reduce, "through_fault": all_reduce, "check": check, "train": train}
+    tasks["gradients"] = all_reduce_gradients
     if ORDERS["task"] == "check":
         # Ranks that share a GPU take turns of milliseconds, and on its default buffer LL moves 32 KiB in a turn.
         os.environ["NCCL_LL_BUFFSIZE"] = str(4 * MIB)

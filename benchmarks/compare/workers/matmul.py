@@ -13,6 +13,7 @@ import torch
 import railyard
 
 from .job import Job
+from .tensors import bytes_of
 
 TARGET_BYTES_PER_SECOND = 5e9
 ORDER = 8192
@@ -40,7 +41,7 @@ def paced_bytes_per_second(write: Callable[[], object], size: int, over: threadi
 def main() -> None:
     job = Job()
     work = job.work
-    data = torch.randint(0, 256, (work.size,), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    data = bytes_of(work.data, work.size)
     engine = railyard.Engine(transport="tcp", listen=job.choices["address"])
     if not job.sender:
         landed = ~data
@@ -73,7 +74,9 @@ def main() -> None:
     job.swap()
     if not job.swap():
         raise SystemExit("wrong data arrived")
-    job.finish({"GB/s": sending.result() / 1e9, "slowed %": 100 * (1 - beside / alone)})
+    stats = peer.stats()
+    factor = stats["bytes_sent"] / stats["wire_bytes_sent"]
+    job.finish({"GB/s": sending.result() / 1e9, "factor": factor, "slowed %": 100 * (1 - beside / alone)})
 
 
 if __name__ == "__main__":
