@@ -1,5 +1,7 @@
 #include "memory/cuda/cuda_queue.h"
 
+#include <cudaTypedefs.h>
+
 #include <array>
 #include <atomic>
 #include <deque>
@@ -34,8 +36,9 @@ CUresult copy_each(std::span<const Move> moves, CUstream stream) {
 }
 
 CUresult copy_together(std::span<const Move> moves, CUstream stream) {
-#if CUDA_VERSION >= 13000
-  static const auto copy_batch = find_entry_point("cuMemcpyBatchAsync", 13000);
+#if CUDA_VERSION >= 12080
+  // Drivers before 570 lack it. Later ones keep its first signature, which has one parameter more than CUDA 13's.
+  static const auto copy_batch = find_entry_point("cuMemcpyBatchAsync", 12080);
   if (!copy_batch || moves.size() <= 2) return copy_each(moves, stream);
   std::vector<CUdeviceptr> to;
   std::vector<CUdeviceptr> from;
@@ -49,8 +52,9 @@ CUresult copy_together(std::span<const Move> moves, CUstream stream) {
   CUmemcpyAttributes manner{.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,
                             .flags = CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE};
   std::size_t first = 0;
-  return reinterpret_cast<decltype(&cuMemcpyBatchAsync)>(*copy_batch)(to.data(), from.data(), bytes.data(), to.size(),
-                                                                      &manner, &first, 1, stream);
+  std::size_t failed = 0;
+  return reinterpret_cast<PFN_cuMemcpyBatchAsync_v12080>(*copy_batch)(to.data(), from.data(), bytes.data(), to.size(),
+                                                                      &manner, &first, 1, &failed, stream);
 #else
   return copy_each(moves, stream);
 #endif
