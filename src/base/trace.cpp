@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -69,7 +70,7 @@ bool enabled() { return tracing.load(std::memory_order_relaxed); }
 Time span(const char* name, Time began, std::uint64_t bytes, std::uint64_t channel) {
   if (!enabled() || began == Time()) return now();
   const Time ended = Clock::now();
-  thread_local const pid_t thread = gettid();
+  thread_local const auto thread = static_cast<pid_t>(::syscall(SYS_gettid));  // glibc 2.28 has no gettid()
   Timeline& all = timeline();
   const std::lock_guard lock(all.mutex);
   if (all.spans.size() < kMostSpans) {
