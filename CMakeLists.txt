@@ -1,5 +1,10 @@
 cmake_minimum_required(VERSION 3.22)
-project(railyard VERSION 0.1.0 DESCRIPTION "Moves tensors between GPUs over every NIC at once" LANGUAGES C CXX)
+
+file(STRINGS include/railyard/version.h version REGEX "^#define RAILYARD_VERSION_(MAJOR|MINOR|PATCH) ")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/railyard/version.h)
+list(TRANSFORM version REPLACE ".* " "")
+list(JOIN version . version)
+project(railyard VERSION ${version} DESCRIPTION "Moves tensors between GPUs over every NIC at once" LANGUAGES C CXX)
 
 option(RAILYARD_CUDA "Support GPU memory, where nvcc is found" ON)
 option(RAILYARD_COMMAND "Build the railyard command" ON)

@@ -1,4 +1,4 @@
-# The shared library, and the package that find_package(railyard) finds.
+# The shared library, and the package that find_package(railyard) and pkg-config find.
 include(CMakePackageConfigHelpers)
 
 add_library(railyard_shared SHARED)
@@ -21,8 +21,12 @@ set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/railyard)
 install(TARGETS railyard_shared EXPORT railyard INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/railyard TYPE INCLUDE)
 install(EXPORT railyard NAMESPACE railyard:: FILE railyardConfig.cmake DESTINATION ${package_folder})
-write_basic_package_version_file(railyardConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+# Source code that was written for an earlier release still compiles.
+write_basic_package_version_file(railyardConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/railyardConfigVersion.cmake DESTINATION ${package_folder})
+file(RELATIVE_PATH headers_from_libraries ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(${CMAKE_CURRENT_LIST_DIR}/railyard.pc.in railyard.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/railyard.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 install(TARGETS nccl-net-railyard LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 if(RAILYARD_COMMAND)
   install(TARGETS railyard_command)

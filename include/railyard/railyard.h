@@ -4,3 +4,4 @@
 #include "railyard/engine.h"
 #include "railyard/limits.h"
 #include "railyard/machine.h"
+#include "railyard/version.h"
