@@ -3,42 +3,15 @@
 import json
 import os
 import re
-import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
 import pytest
+from programs import PLUGIN_NAMES, ROOT, TRANSFER, binaries_in, run
 
-ROOT = Path(__file__).resolve().parents[2]
 # What any Linux with Python has, by the manylinux policy.
 SYSTEM_LIBRARY = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|z))\.so.*")
-TRANSFER = """
-import railyard, sys
-with railyard.Engine(listen="127.0.0.1") as a, railyard.Engine(listen="127.0.0.1") as b:
-    out = bytearray(5)
-    a.connect(b.address).send(b"hello")
-    b.accept(10).recv(out).wait(10)
-print(out.decode(), [name for name in ("numpy", "torch", "cupy", "jax") if name in sys.modules])
-"""
-PLUGIN_NAMES = """
-import ctypes, sys
-library = ctypes.CDLL(sys.argv[1])
-print(*(ctypes.c_char_p.in_dll(library, f"ncclNetPlugin_v{version}").value.decode() for version in range(8, 13)))
-"""
-
-
-def run(*command, status=0, **options):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
-    assert done.returncode == status, done.stdout + done.stderr
-    return done
-
-
-@pytest.fixture(scope="module")
-def wheel():
-    if "RAILYARD_WHEEL" not in os.environ:
-        pytest.fail("run ./dev test package, or set RAILYARD_WHEEL")
-    return Path(os.environ["RAILYARD_WHEEL"])
 
 
 @pytest.fixture(scope="module")
@@ -68,14 +41,23 @@ def test_the_command_names_an_nccl_plugin_that_loads(clean):
     assert names.split() == ["railyard"] * 5
 
 
-def test_every_library_that_it_links_is_inside_it(wheel, tmp_path):
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(tmp_path)
-    binaries = [path for path in tmp_path.rglob("*") if path.is_file() and path.read_bytes()[:4] == b"\x7fELF"]
+def test_every_library_that_it_links_is_inside_it(unpacked):
+    binaries = binaries_in(unpacked)
     assert {"railyard", "_core", "libnccl-net-railyard"} <= {path.name.split(".")[0] for path in binaries}
     needed = set(re.findall(r"NEEDED.*\[(.+)\]", run("readelf", "--dynamic", *binaries).stdout))
     assert {name for name in needed if not SYSTEM_LIBRARY.fullmatch(name)} <= {path.name for path in binaries}
-    assert not [path.name for path in binaries if re.match("libcuda|libfabric", path.name)]
+    assert not [path.name for path in binaries if re.match("libcuda|libfabric|libibverbs", path.name)]
+
+
+def test_the_extension_shares_no_symbol_with_other_modules(unpacked):
+    (extension,) = unpacked.glob("railyard/_core.*.so")
+    assert run("nm", "--dynamic", "--defined-only", "--format=just-symbols", extension).stdout == "PyInit__core\n"
+
+
+def test_the_package_and_the_command_have_the_version_of_the_wheel(wheel, clean):
+    version = wheel.name.split("-")[1]
+    assert run(clean / "bin/python", "-c", "import railyard; print(railyard.__version__)").stdout.split() == [version]
+    assert version in run(clean / "bin/railyard", "--version").stdout.split()
 
 
 def test_it_has_its_types(wheel):
@@ -84,7 +66,7 @@ def test_it_has_its_types(wheel):
 
 
 def pip_install_from_git(folder, *options, status=0):
-    """Builds in the same relative folder as ./dev wheel, with this environment's tools, to share its compiler cache."""
+    """Builds in a folder beside that of the release preset, so as to share its compiler cache."""
     if not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
     environment = os.environ | {"TMPDIR": str(folder), "CCACHE_BASEDIR": str(folder)}
