@@ -13,6 +13,9 @@ target_link_libraries(scheduler_benchmark PRIVATE railyard_sim)
 add_executable(many_peers_benchmark many_peers.cpp)
 target_link_libraries(many_peers_benchmark PRIVATE railyard_engine)
 
+add_executable(verbs_cost_benchmark verbs_cost.cpp)
+target_link_libraries(verbs_cost_benchmark PRIVATE railyard_engine railyard_verbs_double)
+
 add_executable(nccl_plugin_benchmark nccl_plugin.cpp)
 target_link_libraries(nccl_plugin_benchmark PRIVATE railyard_nccl_host)
 

@@ -1,4 +1,5 @@
-// The real scheduler and protocol on a machine that is not at hand: 8 GPUs and 32 rails of 100 Gb/s, simulated.
+// The real scheduler and protocol on machines that are not at hand, simulated: 8 GPUs with 32 TCP rails of 100 Gb/s,
+// and 8 RDMA rails of 400 Gb/s.
 #include <fmt/core.h>
 
 #include "sim/user.h"
@@ -57,10 +58,32 @@ void measure(int engines) {
              1e6 * deciding / chunks, 400e9 * deciding / bytes);
 }
 
+// The rails stand idle for a round trip between two transfers, unless a second is in flight.
+void measure_rdma(int in_flight) {
+  constexpr int kRdmaRails = 8;
+  constexpr double kRdmaBytesPerS = 50e9;
+  constexpr Duration kMeasured = 200ms;
+  World world;
+  std::vector<WireSpec> specs(kRdmaRails, rdma_wire(kRdmaBytesPerS, 10us));
+  specs.emplace_back();
+  std::list<User> users;
+  users.emplace_back(world, world.connect(specs));
+  world.time.run_for(10ms);
+  for (int i = 0; i < in_flight; i++) users.front().repeat({.bytes = 64 * kMiB, .hollow = true});
+  world.time.run_for(100ms);
+  const std::uint64_t before = totals_of(users).bytes;
+  world.time.run_for(kMeasured);
+  const double bytes_per_s = static_cast<double>(totals_of(users).bytes - before) / to_seconds(kMeasured);
+  fmt::print("{:9}  {:6.1f}  {:9.1f}%\n", in_flight, bytes_per_s / 1e9,
+             100 * bytes_per_s / (kRdmaRails * kRdmaBytesPerS));
+}
+
 }  // namespace
 }  // namespace railyard::sim
 
 int main() {
   fmt::print("engines    GB/s  of the sum  KiB/chunk  us/chunk    cores for 400 GB/s\n");
   for (const int engines : {1, railyard::sim::kGpus}) railyard::sim::measure(engines);
+  fmt::print("\n8 RDMA rails of 400 Gb/s, a round trip of 10 us, transfers of 64 MiB\nin flight    GB/s  of the sum\n");
+  for (const int in_flight : {1, 2}) railyard::sim::measure_rdma(in_flight);
 }

@@ -28,7 +28,7 @@ struct Config {
   std::optional<std::string> key = {};
   /// The NICs to use, in the syntax of NCCL_SOCKET_IFNAME (RAILYARD_RAILS).
   std::optional<std::string> rails = {};
-  /// "auto", "tcp", "fabric", "netplugin" or "local" (RAILYARD_TRANSPORT).
+  /// "auto", "tcp", "verbs", "fabric", "netplugin" or "local" (RAILYARD_TRANSPORT).
   std::optional<std::string> transport = {};
   /// Channels on each rail (RAILYARD_CHANNELS). By default their number follows the measured rate.
   std::optional<std::size_t> channels = {};

@@ -10,6 +10,7 @@
 
 #include "railyard/config.h"
 #include "railyard/peer.h"
+#include "railyard/rdma.h"
 #include "railyard/region.h"
 #include "railyard/stats.h"
 
@@ -79,6 +80,8 @@ class RAILYARD_API Engine {
   Result<int> event_fd(Queue queue) const;
 
   Stats stats() const;
+  /// Every RDMA port that the machine had when the engine started, and what the engine makes of it.
+  std::vector<RdmaPortUse> rdma_ports() const;
 
   /// Fails the unfinished transfers with Code::closed, closes every region and peer, and stops the threads.
   void close() const;

@@ -13,7 +13,7 @@ namespace railyard {
 struct RailStats {
   std::string name;       ///< The local NIC, such as "eth1" or "lo".
   std::string remote;     ///< The peer's NIC or address.
-  std::string transport;  ///< "tcp", "fabric", "netplugin" or "local".
+  std::string transport;  ///< "tcp", "verbs", "fabric", "netplugin" or "local".
   /// "up"; "idle" (worked, and is closed for want of traffic); "down" (failed, and is being probed); "held" (answers
   /// again, but has failed too often to be trusted yet).
   std::string state;

@@ -48,7 +48,7 @@ class Engine:
     advertise: a "host:port" to put in the ticket, or several with commas, such as a published port in front of NAT.
     key: a shared secret, for engines that meet at a fixed "host:port".
     rails: the NICs to use, in the syntax of NCCL_SOCKET_IFNAME.
-    transport: "auto", "tcp", "fabric", "netplugin" or "local".
+    transport: "auto", "tcp", "verbs", "fabric", "netplugin" or "local".
     channels, chunk_bytes, window: connections on a rail, the most that one carries at a time, and its chunks in flight.
     policy: "adaptive", or "round-robin" to split evenly over the rails.
     tx_bindings, rx_bindings: CPUs for each NIC's workers, as "eth1:8-21;eth2:22-35".

@@ -35,13 +35,21 @@ void ChannelEnd::relay_note(std::string note) {
   setup_.owner->with_session([&](Session& session) { session.channels().send_note(setup_.end, std::move(note)); });
 }
 
-Result<SlotPool::Slot> ChannelEnd::take_slot(int device, std::shared_ptr<memory::Grant>& grant) {
+transport::GpuRoute ChannelEnd::route_of(const transport::Payload& payload) const {
+  const bool on_gpu = payload.grant && payload.grant->layout().device() != kHost;
+  return on_gpu ? channel_->route_gpu_memory(payload) : transport::GpuRoute::usual;
+}
+
+Result<SlotPool::Slot> ChannelEnd::take_slot(int device, transport::GpuRoute route,
+                                             std::shared_ptr<memory::Grant>& grant) {
   if (last_pool_.second == nullptr || last_pool_.first != device) {
     RY_ASSIGN(SlotPool* const pool, setup_.staging.pool(device, setup_.node, setup_.end.sending));
     last_pool_ = {device, pool};
   }
-  SlotPool::Slot slot = last_pool_.second->take(setup_.owner->slots(setup_.end.sending), sealer_.encrypts());
-  if (slot) grant = last_pool_.second->grant();
+  SlotPool* const pool =
+      route == transport::GpuRoute::gpu_slot ? setup_.staging.gpu_pool(device, setup_.end.sending) : last_pool_.second;
+  SlotPool::Slot slot = pool->take(setup_.owner->slots(setup_.end.sending), sealer_.encrypts());
+  if (slot) grant = pool->grant();
   return slot;
 }
 

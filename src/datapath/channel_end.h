@@ -76,7 +76,9 @@ class ChannelEnd : public Task {
   }
   void relay_note(std::string note);
   /// Empty if none is free. `grant` gets the pool's.
-  Result<SlotPool::Slot> take_slot(int device, std::shared_ptr<memory::Grant>& grant);
+  Result<SlotPool::Slot> take_slot(int device, transport::GpuRoute route, std::shared_ptr<memory::Grant>& grant);
+  /// Asks the transport, for GPU memory.
+  transport::GpuRoute route_of(const transport::Payload& payload) const;
 
   EndSetup setup_;
   wire::Sealer sealer_;

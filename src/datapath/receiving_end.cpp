@@ -10,6 +10,7 @@ namespace railyard::engine {
 namespace {
 
 using transport::Activity;
+using transport::GpuRoute;
 
 // With more than these in slots, the GPU is behind, and the bytes can as well wait in the socket.
 constexpr std::size_t kMostCopying = 8;
@@ -79,10 +80,12 @@ class ReceivingEnd final : public ChannelEnd, transport::ChunkSink {
     note_chunk(header.bytes);
     Item item{.bytes = header.bytes, .notification = header.notification};
     RY_TRY(find_place(header, item));
-    if (item.payload.grant && (header.seal || goes_by_slot(item.payload))) {
+    const GpuRoute route = route_of(item.payload);
+    if (route == GpuRoute::undecided) return nullptr;
+    if (item.payload.grant && (header.seal || goes_by_slot(item.payload, route))) {
       if (header.bytes > setup_.staging.slot_bytes()) return fail(Code::protocol, "a chunk is too large to stage");
       transport::Payload staged;
-      RY_ASSIGN(item.slot, take_slot(item.payload.grant->layout().device(), staged.grant));
+      RY_ASSIGN(item.slot, take_slot(item.payload.grant->layout().device(), route, staged.grant));
       if (!item.slot) return nullptr;
       staged.runs = {{item.slot.get(), header.wire_bytes()}};
       item.unpacking.emplace(std::exchange(item.payload, std::move(staged)), std::span(item.slot.get(), header.bytes),
@@ -99,7 +102,8 @@ class ReceivingEnd final : public ChannelEnd, transport::ChunkSink {
     return {};
   }
 
-  bool goes_by_slot(const transport::Payload& payload) const {
+  bool goes_by_slot(const transport::Payload& payload, GpuRoute route) const {
+    if (route != GpuRoute::usual) return route != GpuRoute::in_place;
     const transport::Capabilities& can = setup_.rail.capabilities;
     return can.receiver_copies ? payload.grant->layout().device() != kHost : needs_slot(payload, can);
   }

@@ -10,6 +10,7 @@ namespace railyard::engine {
 namespace {
 
 using transport::Activity;
+using transport::GpuRoute;
 
 // What is taken but not yet with the transport. More would only keep it from other channels.
 constexpr std::size_t kChunksAhead = 2;
@@ -31,7 +32,7 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
     StagePolicy::Steps steps = {};
     bool gathered_on_gpu = false;
     bool worth_a_slot = false;  // though it could go in place
-    bool resolved = false;
+    GpuRoute route = GpuRoute::undecided;
     bool ready = false;
     SlotPool::Slot slot = {};
     std::optional<Packing> packing = {};
@@ -118,6 +119,7 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
   void report(Channels& channels) {
     const ChannelId id = setup_.end.channel;
     may_take_ |= opened_ || !reports_.empty();
+    if (const auto round_trip = std::exchange(round_trip_, {})) channels.measured(id, *round_trip);
     if (std::exchange(opened_, false)) channels.opened(id);
     if (std::exchange(alive_, false)) channels.alive(id);
     for (const Report& one : reports_) {
@@ -139,7 +141,7 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
     items_.push_back({chunk,
                       chunk->job,
                       {.header = {target.remote, static_cast<std::uint32_t>(chunk->bytes)},
-                       .payload = {.grant = target.local, .single_use = target.single_use},
+                       .payload = {.grant = target.local},
                        .remote_device = target.path.remote_device,
                        .pull = target.path.pull,
                        .into_view = target.path.into_view,
@@ -179,16 +181,20 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
 
   Status prepare(Item& item) {
     transport::Payload& payload = item.out.payload;
-    if (!std::exchange(item.resolved, true)) {
+    if (payload.runs.empty()) {
       schedule::one_side(item.chunk->spans, schedule::Side::remote, item.out.header.extents);
       schedule::one_side(item.chunk->spans, schedule::Side::local, extents_);
       payload.grant->resolve(extents_, payload.runs);
       prefetch_blocks(payload);
-      const int device = payload.grant->layout().device();
       if (item.steps.seal && is_missing(payload, Access::read))
         return fail(Code::invalid_argument, "the local buffer is not readable host memory");
-      const bool staged = item.steps.seal || needs_slot(payload, setup_.rail.capabilities) ||
-                          (device != kHost && sender_->stages(device));
+    }
+    if (item.route == GpuRoute::undecided) {
+      item.route = item.out.pull ? GpuRoute::in_place : route_of(payload);
+      if (item.route == GpuRoute::undecided) return {};
+      const bool staged =
+          item.steps.seal || (item.route == GpuRoute::usual ? needs_slot(payload, setup_.rail.capabilities)
+                                                                     : item.route != GpuRoute::in_place);
       item.worth_a_slot = item.worth_a_slot && !staged && is_readable(payload);
       item.ready = item.out.pull || !(staged || item.worth_a_slot);
       if (item.ready) return {};
@@ -196,7 +202,7 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
     if (!item.slot) {
       RY_ASSERT(item.chunk->bytes <= setup_.staging.slot_bytes());
       transport::Payload staged;
-      auto slot = take_slot(payload.grant->layout().device(), staged.grant);
+      auto slot = take_slot(payload.grant->layout().device(), item.route, staged.grant);
       if (!slot && !item.worth_a_slot) return slot.error();
       if (slot) item.slot = *std::move(slot);
       item.out.zero_copy = item.slot && worth_zero_copy(*item.chunk) && SlotPool::mark_zero_copy(item.slot);
@@ -230,6 +236,7 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
 
   void send_note(std::string note) override { relay_note(std::move(note)); }
   void opened() override { opened_ = true; }
+  void measured(Duration round_trip) override { round_trip_ = round_trip; }
   void alive() override { alive_ = true; }
 
   const transport::Outgoing* next() override {
@@ -273,6 +280,7 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
   Time last_exchange_;
   // For the session.
   std::vector<Report> reports_;
+  std::optional<Duration> round_trip_;
   bool opened_ = false;
   bool alive_ = false;
 };

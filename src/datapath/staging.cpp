@@ -16,6 +16,8 @@ namespace {
 // For each GPU. Sending takes more, since a slot that is sent without a copy is held until its chunk has landed.
 constexpr std::size_t kSendingBytes = 112 * kMiB;
 constexpr std::size_t kReceivingBytes = 80 * kMiB;
+// For each direction, in a GPU's own memory. It is what 400 Gb/s move in 0.7 ms.
+constexpr std::size_t kOnGpuBytes = 32 * kMiB;
 constexpr std::size_t kPageBytes = 4 * kKiB;
 
 // Its pages cost nothing until they are used.
@@ -30,9 +32,12 @@ Result<memory::Allocation> map_host(std::size_t bytes, int node) {
 
 }  // namespace
 
-SlotPool::SlotPool(const memory::Allocation& memory, std::size_t slots, std::size_t slot_bytes)
+SlotPool::SlotPool(const memory::Allocation& memory, int device, std::size_t slots, std::size_t slot_bytes,
+                   bool sending)
     : grant_(std::make_shared<memory::Grant>(
-          *memory::Layout::make({{.data = memory.get(), .bytes = slots * slot_bytes, .owner = memory}}), Access::none)),
+          *memory::Layout::make(
+              {{.data = memory.get(), .bytes = slots * slot_bytes, .device = device, .owner = memory}}),
+          sending ? Access::none : Access::write)),
       slots_(slots),
       zero_copy_room_(slots * 2 / 3) {
   for (std::size_t i = slots; i > 0; i--) free_.push_back(memory.get() + (i - 1) * slot_bytes);
@@ -88,7 +93,7 @@ Result<Staging::Place> Staging::make_place(memory::Device* device) const {
     const std::size_t bytes = slots * slot_bytes_;
     place.bytes += bytes;
     RY_ASSIGN(const auto memory, device != nullptr ? device->allocate_pinned(bytes, node) : map_host(bytes, node));
-    place.pools.push_back(std::make_unique<SlotPool>(memory, slots, slot_bytes_));
+    place.pools.push_back(std::make_unique<SlotPool>(memory, kHost, slots, slot_bytes_, i % 2 == 1));
   }
   while (device != nullptr && place.queues.size() < queues_) {
     RY_ASSIGN(auto queue, device->make_queue());
@@ -127,6 +132,31 @@ Result<SlotPool*> Staging::pool(int device, int node, bool sending) {
   }
   const std::size_t index = (std::ranges::find(nodes_, node) - nodes_.begin()) % nodes_.size();
   return places_.at(device).pools[2 * index + (sending ? 1 : 0)].get();
+}
+
+std::vector<std::shared_ptr<memory::Grant>> Staging::add_gpu_slots(int device) {
+  const std::lock_guard one_at_a_time(preparing_);
+  std::unique_lock lock(mutex_);
+  Place* const place = find(device);
+  if (place == nullptr) return {};
+  if (place->gpu_pools.empty()) {
+    lock.unlock();
+    const std::size_t slots = kOnGpuBytes / slot_bytes_;
+    std::vector<std::unique_ptr<SlotPool>> pools;
+    for (const bool sending : {false, true}) {
+      const auto memory = place->device->allocate(slots * slot_bytes_);
+      if (!memory) return {};
+      pools.push_back(std::make_unique<SlotPool>(*memory, device, slots, slot_bytes_, sending));
+    }
+    lock.lock();
+    place->gpu_pools = std::move(pools);
+  }
+  return {place->gpu_pools[0]->grant(), place->gpu_pools[1]->grant()};
+}
+
+SlotPool* Staging::gpu_pool(int device, bool sending) {
+  const std::lock_guard lock(mutex_);
+  return places_.at(device).gpu_pools.at(sending ? 1 : 0).get();
 }
 
 Result<std::unique_ptr<memory::CopyQueue>> Staging::take_queue(int device) {

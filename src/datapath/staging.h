@@ -28,7 +28,8 @@ class SlotPool {
   };
   using Slot = std::unique_ptr<std::byte, Return>;
 
-  SlotPool(const memory::Allocation& memory, std::size_t slots, std::size_t slot_bytes);
+  /// A NIC may let a peer write into the slots of a receiving pool.
+  SlotPool(const memory::Allocation& memory, int device, std::size_t slots, std::size_t slot_bytes, bool sending);
 
   /// Empty if there is none for this holder. The fuller the pool, the fewer one peer gets, so that a stalled one cannot
   /// take them all.
@@ -63,6 +64,10 @@ class Staging {
   Result<memory::Device*> prepare(int device);
   /// The device is kHost, or has been prepared.
   Result<SlotPool*> pool(int device, int node, bool sending);
+  /// Part of a GPU's first use where a NIC reaches its memory, as transport::Options::gpu_slots.
+  std::vector<std::shared_ptr<memory::Grant>> add_gpu_slots(int device);
+  /// Once that has given pools.
+  SlotPool* gpu_pool(int device, bool sending);
   Result<std::unique_ptr<memory::CopyQueue>> take_queue(int device);
 
   std::size_t slot_bytes() const { return slot_bytes_; }
@@ -74,7 +79,8 @@ class Staging {
   struct Place {
     memory::Device* device = nullptr;
     std::size_t bytes = 0;
-    std::vector<std::unique_ptr<SlotPool>> pools;  // two for each of nodes_
+    std::vector<std::unique_ptr<SlotPool>> pools;      // two for each of nodes_
+    std::vector<std::unique_ptr<SlotPool>> gpu_pools;  // two, or none
     std::vector<std::unique_ptr<memory::CopyQueue>> queues;
   };
 

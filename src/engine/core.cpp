@@ -63,7 +63,8 @@ Status Core::open() {
                                     .rails = settings.rails,
                                     .chunk_bytes = chunk_bytes,
                                     .net_plugin = settings.net_plugin,
-                                    .net_plugin_chunk_bytes = settings.net_plugin_chunk_bytes.value_or(0)}));
+                                    .net_plugin_chunk_bytes = settings.net_plugin_chunk_bytes.value_or(0),
+                                    .gpu_slots = [this](int device) { return staging.add_gpu_slots(device); }}));
   offers_ = transports.offers();
   RY_ASSIGN(loop, net::EventLoop::start());
   acceptor_ = std::make_unique<net::Acceptor>(
@@ -94,8 +95,23 @@ void Core::follow_addresses() {
   for (const auto& peer : peers.all()) peer->own_addresses_changed();
 }
 
+std::vector<wire::Offer> Core::offers() const {
+  const std::lock_guard lock(offering_);
+  return offers_;
+}
+
+void Core::follow_offers() {
+  for (const wire::Offer& offer : transports.offers()) {
+    std::unique_lock lock(offering_);
+    std::string& known = std::ranges::find(offers_, offer.transport, &wire::Offer::transport)->details;
+    if (std::exchange(known, offer.details) == offer.details) continue;
+    lock.unlock();
+    for (const auto& peer : peers.all()) peer->own_offer_changed(offer);
+  }
+}
+
 wire::Profile Core::profile() const {
-  wire::Profile profile{settings.name, addresses->endpoints(), chunk_bytes, offers_};
+  wire::Profile profile{settings.name, addresses->endpoints(), chunk_bytes, offers()};
   if (settings.compress != Compress::off) profile.features |= wire::kTakesCompressed;
   if (settings.encrypt) profile.features |= wire::kEncryptsPayloads;
   return profile;
@@ -138,8 +154,10 @@ Status Core::check_process() const {
 Result<memory::Device*> Core::prepare_device(int device) {
   RY_ASSIGN(memory::Device* const prepared, staging.prepare(device));
   const std::lock_guard lock(preparing_);
-  if (!prepared_.contains(device)) RY_TRY(transports.prepare_device(device));
+  if (prepared_.contains(device)) return prepared;
+  RY_TRY(transports.prepare_device(device));
   prepared_.insert(device);
+  follow_offers();
   return prepared;
 }
 
@@ -171,11 +189,16 @@ bool Core::first_mention(const std::string& topic) {
 }
 
 bool Core::crowded() const {
-  return open_channels.load(std::memory_order_relaxed) >= kChannelCap || descriptors_are_short();
+  return open_channels.load(std::memory_order_relaxed) >= kChannelCap || queue_pair_shortages_ > 0 ||
+         descriptors_are_short();
 }
 
 void Core::relieve_shortage() {
-  if (!descriptors_are_short() || relieving_.exchange(true)) return;
+  if (transports.take_shortage()) {
+    queue_pair_shortages_++;
+    loop->at(Clock::now() + std::chrono::seconds(1), [this] { queue_pair_shortages_--; });
+  }
+  if ((queue_pair_shortages_ == 0 && !descriptors_are_short()) || relieving_.exchange(true)) return;
   loop->at(Clock::now() + kReliefDelay, [this] {
     relieving_ = false;
     for (const auto& peer : peers.all())

@@ -45,9 +45,9 @@ class Core : public std::enable_shared_from_this<Core> {
   wire::Profile profile() const;
   /// Whether the settings let data use it.
   bool may_carry_data(const std::string& nic) const;
-  /// Whether channels have become scarce: there are very many, or the process is short of descriptors.
+  /// Whether channels have become scarce: there are very many, or descriptors or queue pairs are short.
   bool crowded() const;
-  /// While descriptors are short, has every peer close its idle channels. It does so later, on the control thread.
+  /// While either is short, has every peer close its idle channels. It does so later, on the control thread.
   void relieve_shortage();
   /// True the first time for each topic, so that what concerns every peer is logged for one.
   bool first_mention(const std::string& topic);
@@ -79,6 +79,8 @@ class Core : public std::enable_shared_from_this<Core> {
   Status open();
   void follow_interfaces();
   void follow_addresses();
+  std::vector<wire::Offer> offers() const;
+  void follow_offers();
   std::vector<int> staging_nodes() const;
   void shut_down();
 
@@ -86,12 +88,14 @@ class Core : public std::enable_shared_from_this<Core> {
   std::unique_ptr<net::Acceptor> acceptor_;
   std::optional<net::InterfaceWatch> interface_watch_;
   std::unique_ptr<net::EventLoop::Watch> interface_events_;
+  mutable std::mutex offering_;
   std::vector<wire::Offer> offers_;
   std::mutex mentioning_;
   std::set<std::string> mentioned_;
-  std::mutex preparing_;
+  std::recursive_mutex preparing_;  // telling a peer may run a buffer's deleter
   std::set<int> prepared_;
   std::atomic<bool> relieving_ = false;
+  std::atomic<int> queue_pair_shortages_ = 0;  // within the last second
   std::mutex closing_;
   std::atomic<bool> closed_ = false;
 };

@@ -61,7 +61,9 @@ Result<Region> Engine::register_memory(std::vector<Buffer> segments, Access acce
     return fail(Code::invalid_argument,
                 "a read-only buffer cannot be registered for peers to write: give read access only");
   }
-  return Region(std::make_shared<engine::RegionState>(core_, std::move(grant), access));
+  Region region(std::make_shared<engine::RegionState>(core_, grant, access));
+  core_->transports.registered(grant);
+  return region;
 }
 
 Result<Region> Engine::register_memory(Buffer buffer, Access access) const {
@@ -113,6 +115,10 @@ Stats Engine::stats() const {
     if (!peer->over()) stats.peers.push_back(peer->stats());
   }
   return stats;
+}
+
+std::vector<RdmaPortUse> Engine::rdma_ports() const {
+  return core_->forked() ? std::vector<RdmaPortUse>() : core_->transports.rdma_ports();
 }
 
 void Engine::close() const { core_->close(); }

@@ -110,6 +110,7 @@ Result<Transfer> start_message(const PeerPtr& peer, Operation::Kind kind, Buffer
   std::vector<Buffer> buffers;
   buffers.push_back(std::move(buffer));
   RY_ASSIGN(auto layout, peer->core().adopt(std::move(buffers)));
+  layout->set_single_use();
   Operation operation{.kind = kind, .bytes = layout->bytes(), .tag = tag};
   operation.local = std::make_shared<memory::Grant>(std::move(layout), receiving ? Access::write : Access::none);
   return start_transfer(peer, std::move(operation), options);

@@ -20,6 +20,7 @@ class Transports {
     std::unique_ptr<transport::Transport> transport;
     /// Set without a transport, and for the one along the links if it may carry no data.
     std::string why_not;
+    bool wanted = true;  ///< The settings allow it.
   };
 
   Status open(const Settings& settings, transport::Options options);
@@ -30,14 +31,19 @@ class Transports {
   std::size_t link_tier() const { return link_tier_; }
   std::vector<wire::Offer> offers() const;
 
-  /// These two may race with close().
+  /// These may race with close(). Each calls its namesake in every transport.
   Status prepare_device(int device) const;
+  void registered(const std::shared_ptr<memory::Grant>& region) const;
   void revoked(const memory::Grant& grant) const;
+  bool take_shortage() const;
+  /// As Engine::rdma_ports().
+  std::vector<RdmaPortUse> rdma_ports() const;
 
  private:
   mutable std::shared_mutex mutex_;
   std::vector<Entry> entries_;
   std::size_t link_tier_ = 0;
+  std::shared_ptr<const transport::rdma::Survey> survey_;
 };
 
 }  // namespace railyard::engine

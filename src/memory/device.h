@@ -110,7 +110,10 @@ class Device {
   virtual Status check_range(const void* data, std::size_t bytes) = 0;
 
   /// A dma-buf of whole pages within one allocation, for a NIC's driver. Not every GPU and driver can make one.
-  virtual Result<Fd> export_dmabuf(const void* data, std::size_t bytes) = 0;
+  /// `by_pcie` says that the NIC shares a PCI switch with the GPU, and so should not go through a Grace CPU's link.
+  virtual Result<Fd> export_dmabuf(const void* data, std::size_t bytes, bool by_pcie) = 0;
+  /// Whether a kernel that is running already may miss a NIC's writes, although the NIC has reported them.
+  virtual bool needs_rdma_flush() const = 0;
 
   /// Host memory that this GPU's queues can reach, page-aligned, on NUMA node `numa` (-1: any).
   virtual Result<Allocation> allocate_pinned(std::size_t bytes, int numa) = 0;

@@ -47,6 +47,8 @@ class Grant {
 
   Layout& layout() const { return *layout_; }
   const std::shared_ptr<Layout>& shared_layout() const { return layout_; }
+  /// Null for a region or a message.
+  const std::shared_ptr<Grant>& parent() const { return parent_; }
   /// Whether offsets mean something else here than in the layout.
   bool is_view() const { return !view_.empty(); }
   std::uint64_t bytes() const { return is_view() ? view_starts_.back() : layout_->bytes(); }

@@ -32,6 +32,9 @@ class Layout {
   int numa() const { return numa_; }
   void set_numa(int numa) { numa_ = numa; }
   bool read_only() const { return read_only_; }
+  /// Whether it is the buffer of one send or receive, and no region. It is set before the layout is shared.
+  bool single_use() const { return single_use_; }
+  void set_single_use() { single_use_ = true; }
   /// Without the empty ones.
   const std::vector<Segment>& segments() const { return segments_; }
 
@@ -53,6 +56,7 @@ class Layout {
   std::atomic<bool> released_ = false;
   int numa_ = -1;
   bool read_only_ = false;
+  bool single_use_ = false;
 };
 
 }  // namespace railyard::memory

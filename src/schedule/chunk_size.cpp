@@ -11,6 +11,10 @@ constexpr double kLeastWindowBytes = 128 * kKiB;
 // More than this only pushes the bytes out of the caches, unless the round trip needs it.
 constexpr double kWindowChunks = 4;
 constexpr double kUsualWindowBytes = 4 * kMiB;
+// Only a NIC that moves the bytes by itself is faster than 10 GB/s on one channel. The caches do not matter to it, and
+// the usual window would be gone in the time that a worker takes to serve its other channels.
+constexpr double kLeastWindowSeconds = 400e-6;
+constexpr double kLargestWindowBytes = 32 * kMiB;
 // A chunk shorter than this costs more in calls than it gains in balance.
 constexpr double kShortestChunkSeconds = 60e-6;
 constexpr double kLeastChunkBytes = 32 * kKiB;
@@ -23,7 +27,9 @@ constexpr std::uint64_t kChunkAlignment = 4 * kKiB;
 std::uint64_t window_bytes(const Situation& situation) {
   const double on_the_wire = 3 * situation.channel_bytes_per_s * to_seconds(situation.round_trip);
   double queued = situation.channel_bytes_per_s * kWindowSeconds;
-  const double most = std::max(kWindowChunks * static_cast<double>(situation.max_chunk_bytes), kUsualWindowBytes);
+  const double most =
+      std::max(kWindowChunks * static_cast<double>(situation.max_chunk_bytes),
+               std::clamp(situation.channel_bytes_per_s * kLeastWindowSeconds, kUsualWindowBytes, kLargestWindowBytes));
   if (!situation.fixed_window) queued = std::min(queued, most);
   const double earned = kLeastChunkBytes + 2 * situation.proven_bytes;
   return static_cast<std::uint64_t>(std::min(std::max(on_the_wire + queued, kLeastWindowBytes), earned));

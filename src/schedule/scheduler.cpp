@@ -178,7 +178,7 @@ void Scheduler::take_woken(Time now, const std::function<void(ChannelId)>& wake)
 }
 
 void Scheduler::for_each_demand(const std::function<void(const Demand&)>& visit) const {
-  for (const Flow* flow : queued_flows_) visit({flow->rails, flow->queued_bytes + flow->in_flight_bytes});
+  for (const Flow* flow : queued_flows_) visit({flow->rails, flow->able, flow->queued_bytes + flow->in_flight_bytes});
 }
 
 bool Scheduler::is_straggler(RailId id, Time now) const {
@@ -222,9 +222,10 @@ std::vector<JobId> Scheduler::stranded_jobs() const {
   return stranded;
 }
 
-bool Scheduler::could_spill() const {
-  return std::ranges::any_of(flows_, [](const auto& entry) {
-    return entry.second.has_far_rails && entry.second.queued_bytes + entry.second.in_flight_bytes > 0;
+bool Scheduler::could_spill(Spill kind) const {
+  return std::ranges::any_of(flows_, [kind](const auto& entry) {
+    return entry.second.has_far_rails[static_cast<int>(kind)] &&
+           entry.second.queued_bytes + entry.second.in_flight_bytes > 0;
   });
 }
 
@@ -240,8 +241,8 @@ void Scheduler::set_usable(RailId id, bool usable) {
   route_all();
 }
 
-void Scheduler::set_spill(bool spill) {
-  if (std::exchange(spill_, spill) != spill) route_all();
+void Scheduler::set_spill(Spill kind, bool spill) {
+  if (std::exchange(spills_[static_cast<int>(kind)], spill) != spill) route_all();
 }
 
 void Scheduler::set_width(RailId id, std::size_t channels) {
@@ -271,23 +272,23 @@ void Scheduler::route_all() {
 }
 
 void Scheduler::route(Flow& flow) const {
-  std::vector<std::tuple<std::size_t, int, RailId>> ranked;
+  std::vector<std::tuple<std::size_t, int, RailId, Spill>> ranked;
   for (RailId id = 0; id < rails_.size(); id++) {
     const std::size_t tier = rails_[id].traits.tier;
     if (!rails_[id].usable || (flow.path.refused >> tier & 1U) != 0) continue;
-    if (const auto distance = router_(id, flow.path)) ranked.emplace_back(tier, *distance, id);
+    if (const auto reach = router_(id, flow.path)) ranked.emplace_back(tier, reach->distance, id, reach->spill);
   }
   std::ranges::sort(ranked);
   flow.rails.clear();
   flow.able.clear();
   flow.roles.assign(rails_.size(), Flow::Role::none);
-  flow.has_far_rails = false;
-  for (const auto& [tier, distance, id] : ranked) {
+  flow.has_far_rails = {};
+  for (const auto& [tier, distance, id, spill] : ranked) {
     if (tier != std::get<0>(ranked.front())) break;
     const bool near = distance == std::get<1>(ranked.front());
-    flow.has_far_rails |= !near;
+    flow.has_far_rails[static_cast<int>(spill)] |= !near;
     flow.able.push_back(id);
-    if (!near && !spill_) continue;
+    if (!near && !spills_[static_cast<int>(spill)]) continue;
     flow.rails.push_back(id);
     flow.roles[id] = near ? Flow::Role::near : Flow::Role::far;
   }

@@ -1,6 +1,7 @@
 // Spans to chunks to channels, for one peer. It has no socket, thread or clock.
 #pragma once
 
+#include <array>
 #include <compare>
 #include <cstdint>
 #include <deque>
@@ -46,8 +47,21 @@ struct RailTraits {
   bool fixed_window = false;
 };
 
-/// How far a rail is from a path's memory (less is nearer), or nothing if it cannot carry it.
-using Router = std::function<std::optional<int>(RailId, const Path&)>;
+/// Whether a large job uses a rail while a nearer one works.
+enum class Spill : std::uint8_t {
+  by_default,  ///< Unless a trial shows that this gains nothing.
+  by_trial,    ///< Only once a trial has shown a gain.
+  never,
+};
+
+/// How well a rail suits a path.
+struct Reach {
+  int distance = 0;  ///< Less is nearer.
+  Spill spill = Spill::by_default;
+};
+
+/// Nothing if the rail cannot carry the path.
+using Router = std::function<std::optional<Reach>(RailId, const Path&)>;
 
 struct Chunk {
   JobId job = 0;
@@ -62,6 +76,7 @@ class Scheduler {
   /// Unfinished work, and the rails that may carry it, nearest first.
   struct Demand {
     const std::vector<RailId>& rails;
+    const std::vector<RailId>& able;  ///< With the rails that would take over if those failed.
     std::uint64_t bytes;
   };
 
@@ -74,8 +89,10 @@ class Scheduler {
   void set_round_trip(RailId id, Duration round_trip) { rails_[id].meter.set_round_trip(round_trip); }
   /// Only this many of each rail's channels take work.
   void set_width(RailId id, std::size_t channels);
-  /// Whether large jobs also use rails other than their nearest.
-  void set_spill(bool spill);
+  /// Whether large jobs use the far rails of that kind too.
+  void set_spill(Spill kind, bool spill);
+  /// Asks the router again, whose answers have changed.
+  void route_all();
 
   void add_channel(ChannelId id, RailId rail);
   /// It takes no more chunks. Those in flight stay its own.
@@ -115,8 +132,8 @@ class Scheduler {
   std::vector<JobId> stranded_jobs() const;
   bool has_route(const Path& path) { return !flow_for(path).rails.empty(); }
   const Path& path_of(JobId id) const { return jobs_.at(id).flow->path; }
-  /// Whether any queued or moving job has both near and far rails.
-  bool could_spill() const;
+  /// Whether any queued or moving job has far rails of that kind.
+  bool could_spill(Spill kind) const;
   const std::deque<Chunk>& in_flight(ChannelId id) const { return channels_.at(id).chunks; }
   std::uint64_t queued_bytes() const;
   std::uint64_t unfinished_bytes() const { return queued_bytes() + meter_.in_flight_bytes(); }
@@ -158,10 +175,10 @@ class Scheduler {
   struct Flow {
     enum class Role : std::uint8_t { none, near, far };
     Path path;
-    std::vector<RailId> rails;  // the near ones first
-    std::vector<RailId> able;   // the same, with the far ones even if it does not spill
-    std::vector<Role> roles;    // by RailId
-    bool has_far_rails = false;
+    std::vector<RailId> rails;            // the near ones first
+    std::vector<RailId> able;             // the same, with the far ones even if it does not spill
+    std::vector<Role> roles;              // by RailId
+    std::array<bool, 3> has_far_rails{};  // by Spill
     Turns<Job*> turns;
     std::uint64_t queued_bytes = 0;
     std::uint64_t in_flight_bytes = 0;
@@ -187,7 +204,6 @@ class Scheduler {
   // Which rails carry a flow, and what a channel is offered.
   Flow& flow_for(const Path& path);
   void route(Flow& flow) const;
-  void route_all();
   void mark_channels_in_use(Rail& rail);
   Offer best_offer(const Channel& channel, Time now) const;
   const Totals& totals_of(Flow& flow) const;
@@ -201,7 +217,7 @@ class Scheduler {
 
   Policy policy_;
   Router router_;
-  bool spill_ = true;
+  std::array<bool, 3> spills_{true, false, false};  // by Spill
   bool demand_changed_ = false;
   std::uint64_t version_ = 1;  // of the meters, the routes and the channels
   std::vector<Rail> rails_;

@@ -36,6 +36,7 @@ Error refusal(Code code) {
 }
 
 constexpr std::chrono::milliseconds kPauseAfterRefusal(100);
+constexpr std::chrono::seconds kLongestShortage(2);
 
 Error unfenced_error() {
   return {Code::unreachable, "a channel failed, and the peer could not confirm that it has stopped", true};
@@ -63,6 +64,7 @@ void Channels::settle() {
 void Channels::open_for_demand() {
   scheduler_.for_each_demand([&](const schedule::Scheduler::Demand& demand) {
     tuning_.saw_demand(demand.bytes);
+    if (slow_to_open_ && !crowded()) open_for_failover(demand.able);
     const std::size_t rails = demand.rails.size();
     std::size_t wanted = (demand.bytes + kDemandBytesPerChannel - 1) / kDemandBytesPerChannel;
     if (context_.options.policy == schedule::Policy::round_robin) wanted = std::max(wanted, rails);
@@ -74,12 +76,20 @@ void Channels::open_for_demand() {
     }
     const std::vector<RailId> reordered = wanted < rails ? slow_ones_last(demand.rails) : std::vector<RailId>();
     for (std::size_t i = 0; i < std::min(rails, wanted); i++) {
-      const RailId rail = reordered.empty() ? demand.rails[i] : reordered[i];
+      // After a refusal, another NIC may have room.
+      const RailId rail = (reordered.empty() ? demand.rails : reordered)[crowded() ? (i + refusals_) % rails : i];
       const std::size_t share = std::min(tuning_.of(rail), (wanted - i + rails - 1) / rails);
       if (scheduler_.channels_in_use(rail) >= share) continue;
       for (std::size_t have = count(rail); have < share; have++) open(rail);
     }
   });
+}
+
+// What has stopped the near rails may have stopped all, and trying them in turn would outlast the peer timeout.
+void Channels::open_for_failover(const std::vector<RailId>& rails) {
+  for (const RailId rail : rails) {
+    if (rails_[rail].spec.fails_unnoticed && count(rail) == 0) open(rail);
+  }
 }
 
 // Empty if none is slow.
@@ -140,9 +150,12 @@ void Channels::opened(ChannelId id) {
   Sending& channel = sending_.at(id);
   if (channel.closing || std::exchange(channel.open, true)) return;
   if (!rails_[channel.rail].spec.has_link) rails_.connected(channel.rail);
+  refused_since_ = kNever;
   scheduler_.set_width(channel.rail, tuning_.of(channel.rail));
   scheduler_.add_channel(id, channel.rail);
 }
+
+void Channels::measured(ChannelId id, Duration round_trip) { rails_.measured(sending_.at(id).rail, round_trip); }
 
 void Channels::send_note(EndId end, std::string note) {
   context_.stream.send(wire::ChannelNote{end.channel, end.sending, std::move(note)});
@@ -238,7 +251,7 @@ void Channels::tell_crowded() {
 
 Duration Channels::idle_limit(const RailSpec& spec) const {
   if (context_.io.crowded() || context_.peer_crowded) return std::chrono::milliseconds(100);
-  return std::chrono::seconds(spec.costly_channels ? 3600 : 10);
+  return std::chrono::seconds(spec.costly_channels || spec.has_queue_pairs ? 3600 : 10);
 }
 
 bool Channels::unsettled() const {
@@ -273,8 +286,11 @@ void Channels::check(ChannelId id, Sending& channel) {
     return;
   }
   if (!channel.open) {
-    slow_to_open_ |= rails_[channel.rail].usable && now - channel.last_life >= kTryOtherRailsAfter;
-    if (now - channel.last_life >= within_timeout(spec.open_timeout, 0.8))
+    const bool late = rails_[channel.rail].usable && now - channel.last_life >= kTryOtherRailsAfter;
+    // Transfers do not wait long for a guess. It is probed with full patience once they have gone on without it.
+    const bool guess = spec.unproved && !rails_[channel.rail].worked;
+    slow_to_open_ |= late && !guess;
+    if ((late && guess) || now - channel.last_life >= within_timeout(spec.open_timeout, 0.8))
       failed(id, {Code::unreachable, "a channel did not open in time"});
     return;
   }
@@ -381,8 +397,15 @@ void Channels::failed(ChannelId id, const Error& why) {
   if (channel.closing) return;
   const bool idle = channel.open && scheduler_.in_flight(id).empty();
   if (why.code == Code::limit || why.code == Code::corrupt) jobs_.hindered(why);
+  if (why.code == Code::limit && !channel.open && rails_[channel.rail].spec.has_queue_pairs) {
+    refusals_++;
+    refused_since_ = std::min(refused_since_, context_.now);
+  }
+  // Busy peers may keep a NIC's queue pairs for long, and another rail or TCP is better than waiting for them.
+  const bool exhausted =
+      !channel.open && rails_[channel.rail].spec.has_queue_pairs && refused_since_ <= context_.now - kLongestShortage;
   // While the peer is silent on every link, the fault may be its own.
-  if (why.code == Code::limit || (peer_silent_ && !channel.open && why.code != Code::peer_lost)) {
+  if ((why.code == Code::limit && !exhausted) || (peer_silent_ && !channel.open && why.code != Code::peer_lost)) {
     refused_until_ = context_.now + kPauseAfterRefusal;
   } else if (why.code == Code::peer_lost) {
     context_.give_up(why);

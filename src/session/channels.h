@@ -35,6 +35,8 @@ class Channels {
   /// The peer has dialled a channel. On success the caller starts that end.
   Status accept(EndId end, RailId rail);
   void opened(ChannelId id);
+  /// The round trip of a rail without links.
+  void measured(ChannelId id, Duration round_trip);
   /// The end touches no memory any more. `failure` says why, unless it was asked to close.
   void stopped(EndId end, const std::optional<Error>& failure, bool fenced);
   void send_note(EndId end, std::string note);
@@ -111,6 +113,7 @@ class Channels {
   };
 
   void open_for_demand();
+  void open_for_failover(const std::vector<RailId>& rails);
   std::vector<RailId> slow_ones_last(const std::vector<RailId>& rails) const;
   void open(RailId rail);
   std::size_t count(RailId rail) const;
@@ -140,6 +143,8 @@ class Channels {
   std::map<ChannelId, Receiving> receiving_;
   ChannelId last_id_ = 0;
   Time refused_until_;
+  Time refused_since_ = kNever;  // no channel has opened since a NIC had no queue pair for one
+  std::size_t refusals_ = 0;
   bool replan_ = false;
   bool peer_silent_ = false;
   bool slow_to_open_ = false;  // a channel is slow to open, so one is opened on every rail

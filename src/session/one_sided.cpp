@@ -8,10 +8,12 @@ namespace {
 
 bool has_small_blocks(const Operation& operation) {
   constexpr std::uint64_t kFewBlocks = 16;
-  constexpr std::uint64_t kSmallBlockBytes = 4096;
+  // Between GPUs a kernel packs them, which is cheaper than a CPU.
+  const bool on_gpus = operation.local->layout().device() != kHost && operation.remote_device != kHost;
+  const std::uint64_t small_block_bytes = on_gpus ? 16384 : 4096;
   std::uint64_t blocks = 0;
   for (const Span& span : operation.spans) blocks += span.count;
-  return blocks > kFewBlocks && operation.bytes / blocks < kSmallBlockBytes;
+  return blocks > kFewBlocks && operation.bytes / blocks < small_block_bytes;
 }
 
 }  // namespace

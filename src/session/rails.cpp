@@ -171,6 +171,7 @@ bool Rails::shown(RailId id) const {
   const Rail& rail = rails_[id];
   if (!rail.spec.carries_data) return false;
   const bool used = scheduler_.meter(id).total_bytes() + rail.bytes_received > 0;
+  if (rail.spec.unproved) return rail.worked;
   if (!rail.spec.has_link) return !rail.spec.shortcut || used || !rail.last_failure.empty();
   if (!rail.spec.fallback) return rail.worked || rail.spec.group < 0;
   return used || (rail.worked && std::ranges::none_of(rails_, [](const Rail& other) {

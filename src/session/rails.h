@@ -19,10 +19,12 @@ struct RailSpec {
   std::string remote;
   schedule::RailTraits traits;
   std::size_t channels = 0;      ///< Or 0 to follow the measured rate.
-  bool fails_unnoticed = false;  ///< This and the next three are as in transport::Capabilities.
+  bool fails_unnoticed = false;  ///< This and the next five are as in transport::Capabilities.
   bool carries_notifications = false;
   bool shortcut = false;
   bool costly_channels = false;
+  bool has_queue_pairs = false;
+  bool unproved = false;
   Duration open_timeout = std::chrono::seconds(8);
   Duration stall_timeout = std::chrono::seconds(2);
 
@@ -87,6 +89,8 @@ class Rails {
   const Rail& operator[](RailId id) const { return rails_[id]; }
 
   void spec_changed(RailId id);
+  /// SessionIo::reach() has other answers now.
+  void reach_changed() { scheduler_.route_all(); }
   void connected(RailId id);
   /// Takes the rail down, or notes that it has failed once more.
   void failed(RailId id, std::string reason);

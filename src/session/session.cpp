@@ -200,6 +200,7 @@ void Session::dispatch(wire::Message& message) {
                  [this](wire::DropLink& drop) { links_.on_drop(drop); },
                  [this](wire::Reprove& reprove) { links_.on_reprove(reprove); },
                  [this](wire::Readdress& moved) { context_.io.readdressed(moved.endpoints); },
+                 [this](wire::Reoffer& changed) { context_.io.reoffered(changed.offer); },
                  [this](auto& about_a_channel) { channels_.on(about_a_channel); },
              },
              message);

@@ -44,6 +44,7 @@ class Session {
   void notifications_taken(std::size_t count, std::size_t bytes) { credits_.notifications_taken(count, bytes); }
   /// Tells the peer of this side's new addresses.
   void readdress(wire::Endpoints own) { context_.stream.send(wire::Readdress{std::move(own)}); }
+  void reoffer(wire::Offer own) { context_.stream.send(wire::Reoffer{std::move(own)}); }
   /// Gives up the operations of a session that never connected, for another to take.
   std::vector<Operation> surrender();
 

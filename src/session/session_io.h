@@ -12,6 +12,7 @@
 #include "memory/key_table.h"
 #include "schedule/scheduler.h"
 #include "session/operation.h"
+#include "wire/handshake.h"
 #include "wire/ticket.h"
 
 namespace railyard::engine {
@@ -54,11 +55,13 @@ class SessionIo {
   virtual TcpState channel_state(ChannelId /*channel*/) const { return {}; }
   /// The peer has other addresses now.
   virtual void readdressed(const wire::Endpoints& /*endpoints*/) {}
+  /// One of the peer's transports has more to offer now. Alone among these calls, it may add rails at once.
+  virtual void reoffered(const wire::Offer& /*offer*/) {}
 
   /// Whether the engine has reached its cap of channels.
   virtual bool crowded() const = 0;
   /// As schedule::Router.
-  virtual std::optional<int> reach(RailId rail, const schedule::Path& path) const = 0;
+  virtual std::optional<schedule::Reach> reach(RailId rail, const schedule::Path& path) const = 0;
 
   /// Takes a key out of the table. Its grant falls quiet soon after.
   virtual void withdraw(const memory::Key& key, const memory::Grant& grant) = 0;

@@ -47,7 +47,8 @@ std::size_t Tuning::of(RailId id) {
 void Tuning::saw_demand(std::uint64_t bytes) {
   if (bulk_ || bytes < kBulkBytes) return;
   bulk_ = true;
-  could_spill_ = scheduler_.could_spill();
+  could_spill_ = scheduler_.could_spill(schedule::Spill::by_default);
+  could_try_spill_ = scheduler_.could_spill(schedule::Spill::by_trial);
 }
 
 bool Tuning::stages_host_memory() {
@@ -68,15 +69,18 @@ void Tuning::tick() {
   if (!was_bulk_ || std::exchange(warming_up_, false)) return;
   const std::size_t width = channels().level();
 
-  const std::pair<schedule::Tuner*, bool> tuners[] = {
-      {&channels(), true}, {&spill_, could_spill_}, {&staging_, std::exchange(could_stage_, false)}};
+  const std::pair<schedule::Tuner*, bool> tuners[] = {{&channels(), true},
+                                                      {&spill_, could_spill_},
+                                                      {&tried_spill_, could_try_spill_},
+                                                      {&staging_, std::exchange(could_stage_, false)}};
   const auto* on_trial = std::ranges::find_if(tuners, [](const auto& entry) { return entry.first->trying(); });
   for (const auto& [tuner, matters] : tuners) {
     if (on_trial != std::end(tuners) ? tuner == on_trial->first : matters) tuner->measured(bytes_per_s);
     if (tuner->trying()) break;
   }
   warming_up_ = channels().level() > width && round_trip() >= kLongRoundTrip;
-  scheduler_.set_spill(spill_.level() == 1);
+  scheduler_.set_spill(schedule::Spill::by_default, spill_.level() == 1);
+  scheduler_.set_spill(schedule::Spill::by_trial, tried_spill_.level() == 1);
   for (RailId id = 0; id < rails_.size(); id++) scheduler_.set_width(id, of(id));
 }
 

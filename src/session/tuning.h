@@ -30,12 +30,14 @@ class Tuning {
   const Rails& rails_;
   std::optional<schedule::Tuner> channels_;
   schedule::Tuner spill_{1, 0, 1};
+  schedule::Tuner tried_spill_{0, 0, 1};
   schedule::Tuner staging_{context_.options.workers == 1 ? 1U : 0U, 0, 1};
   bool bulk_ = false;
   bool was_bulk_ = false;    // in the epoch before
   bool warming_up_ = false;  // new channels spend this epoch in their handshakes and in slow start
   bool could_stage_ = false;
   bool could_spill_ = false;
+  bool could_try_spill_ = false;
   std::uint64_t epoch_start_bytes_ = 0;
   Duration epoch_start_busy_{};
 };

@@ -25,6 +25,7 @@ class NameFilter {
 
   /// Whether it lists the names to leave out. So does the filter that takes every name: it lists none.
   bool excludes() const { return excludes_; }
+  bool takes_all() const { return entries_.empty(); }
 
  private:
   bool entry_matches(std::string_view entry, std::string_view name) const;

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/clock.h"
 #include "memory/grant.h"
 #include "wire/chunk.h"
 
@@ -20,7 +21,6 @@ namespace railyard::transport {
 struct Payload {
   std::shared_ptr<memory::Grant> grant;
   std::vector<memory::Run> runs;
-  bool single_use = false;  ///< The grant ends with the transfer, so registering it may not pay.
 };
 
 struct Outgoing {
@@ -32,7 +32,7 @@ struct Outgoing {
   /// The payload is a slot that keeps its contents until the chunk has finished or the peer has confirmed the fence,
   /// even if this end has stopped. So its pages may be handed to the kernel. ChunkSource::sent() does not free it.
   bool zero_copy = false;
-  bool single_use = false;  ///< As in Payload, of the peer's side.
+  bool single_use = false;  ///< It is part of a message, whose key ends with the transfer.
   /// Equal for the chunks of one transfer, and higher for one that began later.
   std::uint64_t job = 0;
 };
@@ -51,6 +51,8 @@ class ChunkSource : public Port {
  public:
   /// The channel can carry chunks from now on.
   virtual void opened() = 0;
+  /// The rail's round trip, from a transport whose rails have no links to measure it.
+  virtual void measured(Duration /*round_trip*/) {}
   /// The next chunk, if one is ready. It stays valid until finished() or until the channel has stopped.
   virtual const Outgoing* next() = 0;
   /// The oldest chunk not yet reported here needs its payload no more. Optional: finished() implies it.
@@ -102,6 +104,15 @@ enum class Stopping : std::uint8_t {
   unfenced,  ///< That cannot be proved: the transfers concerned fail.
 };
 
+/// Where a chunk of GPU memory lies while a transport moves it.
+enum class GpuRoute : std::uint8_t {
+  usual,  ///< As the rail's Capabilities say.
+  in_place,
+  host_slot,
+  gpu_slot,   ///< One of Options::gpu_slots.
+  undecided,  ///< Ask again soon.
+};
+
 class Channel {
  public:
   virtual ~Channel() = default;
@@ -110,6 +121,8 @@ class Channel {
   virtual int fd() const { return -1; }
   /// The note comes from the peer, and may be malformed.
   virtual Status take_note(std::string_view /*note*/) { return {}; }
+  /// Asked for each chunk of GPU memory but a pulled one, before the transport gets it or its place.
+  virtual GpuRoute route_gpu_memory(const Payload& /*payload*/) { return GpuRoute::usual; }
   /// Called until it is no longer pending, in place of pump(). Then the end is destroyed.
   virtual Stopping stop() = 0;
 };
@@ -119,8 +132,6 @@ class Channel {
 /// rail down.
 class Sender : public Channel {
  public:
-  /// Whether this GPU's memory must be staged although the rail has Capabilities::direct_device.
-  virtual bool stages(int /*device*/) const { return false; }
   /// Does a bounded amount of work.
   virtual Result<Activity> pump(ChunkSource& source, Readiness readiness) = 0;
 };

@@ -3,12 +3,14 @@
 #include "transport/netplugin/netplugin.h"
 #include "transport/tcp/tcp.h"
 #include "transport/transport.h"
+#include "transport/verbs/verbs.h"
 
 namespace railyard::transport {
 
 std::span<const Kind> kinds() {
   static constexpr Kind kKinds[] = {
       {.name = "local", .open = local::open, .keeps_payloads_private = true},
+      {.name = "verbs", .open = verbs::open},
       {.name = "fabric", .open = fabric::open, .calls_gpu_driver = true},
       {.name = "netplugin", .open = netplugin::open, .calls_gpu_driver = true},
       {.name = "tcp", .open = tcp::open, .keeps_payloads_private = true, .along_links = &tcp::kCapabilities},

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -15,11 +16,16 @@
 #include "base/fd.h"
 #include "memory/key_table.h"
 #include "net/connection.h"
+#include "railyard/rdma.h"
 #include "schedule/scheduler.h"
 #include "topology/name_filter.h"
 #include "transport/channel.h"
 
 namespace railyard::transport {
+
+namespace rdma {
+struct Survey;
+}
 
 /// What a rail can do.
 struct Capabilities {
@@ -59,6 +65,13 @@ struct Capabilities {
   bool fails_unnoticed = false;
   /// Channels are dear to open, so the first job opens all that it could use, and they are kept while idle.
   bool costly_channels = false;
+  /// Channels take a NIC's queue pairs. They are kept while idle, until the NIC runs short: see
+  /// Transport::take_shortage().
+  bool has_queue_pairs = false;
+  /// The rail serves certain paths only, as Transport::weigh() says. Without affinity it is the last resort.
+  bool secondary = false;
+  /// It may well not work. Its first channel gets little time, and until one has opened nobody is told of the rail.
+  bool unproved = false;
   Duration open_timeout = std::chrono::seconds(8);
   /// How long a channel that holds chunks may show no life while the peer answers.
   Duration stall_timeout = std::chrono::seconds(2);
@@ -89,12 +102,18 @@ class Transport {
  public:
   virtual ~Transport() = default;
 
-  /// What the peer's transport of the same name needs in order to pair. At most 8 KiB.
+  /// What the peer's transport of the same name needs in order to pair. At most 8 KiB. If it changes in
+  /// prepare_device(), both sides pair again, and get the rails that they had and perhaps more.
   virtual std::string offer() const { return {}; }
   /// The rails to a peer, or the reason that there are none. Both sides must come to the same rails. It is quick.
   virtual Result<std::vector<Rail>> pair(const Counterpart& /*counterpart*/) { return std::vector<Rail>(); }
   /// Whether the rail can carry jobs of this path. It is quick.
   virtual bool reaches(const Rail& rail, const schedule::Path& path) const = 0;
+  /// How well a rail that reaches the path suits it. `local_rank` is 0 if its NIC is among the nearest to this side's
+  /// memory, 1 if among the next nearest, and so on. It is quick.
+  virtual schedule::Reach weigh(const Rail& /*rail*/, const schedule::Path& /*path*/, int local_rank) const {
+    return {local_rank};
+  }
   /// How the rail moves bytes, for the statistics, if the transport has several ways. It is quick.
   virtual std::string method(const Rail& /*rail*/) const { return {}; }
 
@@ -104,10 +123,17 @@ class Transport {
 
   /// Part of a GPU's first use, and so the place to load kernels and allocate.
   virtual Status prepare_device(int /*ordinal*/) { return {}; }
+  /// The program has registered a region. It must not wait.
+  virtual void registered(const std::shared_ptr<memory::Grant>& /*region*/) {}
   /// A transport that lets a peer touch a grant's memory directly holds a pin for as long as the peer can. This says
   /// that `grant` and its children were revoked: shut the peer out, then release those pins. It may be called with
   /// a peer's lock held, so whatever is slow is finished on another thread. Closing a region waits for the pins.
   virtual void revoked(const memory::Grant& /*grant*/) {}
+
+  /// Whether a channel has found no queue pair since the last call. All peers then close their idle channels.
+  virtual bool take_shortage() { return false; }
+  /// The RDMA ports that it uses, with their names and GPUs, and those that it could not open, with the reasons.
+  virtual std::vector<RdmaPortUse> ports() const { return {}; }
 };
 
 struct Options {
@@ -123,6 +149,11 @@ struct Options {
   /// The CPUs for each NIC, for a transport with threads of its own.
   std::map<std::string, Cpus> tx_bindings;
   std::map<std::string, Cpus> rx_bindings;
+  std::shared_ptr<const rdma::Survey> rdma = {};
+  /// For Transport::prepare_device(): has the engine keep slots in that GPU's own memory, and gives their pools. None
+  /// if the GPU has no room for them.
+  using GpuSlots = std::vector<std::shared_ptr<memory::Grant>>;
+  std::function<GpuSlots(int ordinal)> gpu_slots = {};
 };
 
 struct Kind {

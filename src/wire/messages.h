@@ -10,6 +10,7 @@
 #include "railyard/limits.h"
 #include "wire/chunk.h"
 #include "wire/codec.h"
+#include "wire/handshake.h"
 #include "wire/ticket.h"
 
 namespace railyard::wire {
@@ -154,9 +155,15 @@ struct Reprove {
   RY_FIELDS(rail)
 };
 
+/// A transport's offer has changed, as when a GPU is first used, so both sides pair its rails again.
+struct Reoffer {
+  Offer offer;
+  RY_FIELDS(offer)
+};
+
 using Message =
     std::variant<Notify, Eager, Announce, Withdraw, Decline, Pull, StopPull, Finish, Credit, OpenChannel, CloseChannel,
-                 ChannelClosed, ChannelNote, DropLink, Defer, Crowded, Ready, Notified, Readdress, Reprove>;
+                 ChannelClosed, ChannelNote, DropLink, Defer, Crowded, Ready, Notified, Readdress, Reprove, Reoffer>;
 
 /// Messages count from 1 over all links together, and are sent again on another link until acknowledged.
 struct Numbered {

@@ -1,3 +1,3 @@
 railyard_tests(conformance USES railyard_engine railyard_doubles)
-target_link_libraries(conformance_tests PRIVATE railyard_efa_shim)
+target_link_libraries(conformance_tests PRIVATE railyard_efa_shim railyard_verbs_double)
 add_dependencies(conformance_tests test_plugins)

@@ -1,4 +1,4 @@
-// "Fabric" runs on the best provider that libfabric has here. tests/system and tests/rdma run it again on others.
+// "Fabric" runs on the best provider that libfabric has here. tests/system runs it again on another version.
 #include "conformance/conformance.h"
 #include "doubles/efa/efa_shim.h"
 

@@ -1,6 +1,7 @@
 #include "doubles/fake_devices.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <utility>
@@ -122,10 +123,11 @@ class FakeDevices::Gpu final : public memory::Device, memory::Sharing {
   }
 
   // An open descriptor with nothing behind it.
-  Result<Fd> export_dmabuf(const void* data, std::size_t bytes) override {
-    RY_TRY(check_range(data, bytes));
+  Result<Fd> export_dmabuf(const void* data, std::size_t bytes, bool /*by_pcie*/) override {
+    RY_TRY(check_range(data, bytes - getpagesize() + 1));  // an allocation may end within its last page
     return Fd(memfd_create("fake-dmabuf", MFD_CLOEXEC));
   }
+  bool needs_rdma_flush() const override { return owner_.needs_rdma_flush_; }
 
   Result<memory::Allocation> allocate_pinned(std::size_t bytes, int /*numa*/) override {
     owner_.enter_driver();

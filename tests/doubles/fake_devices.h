@@ -45,6 +45,9 @@ class FakeDevices final : public memory::Devices, public TestGpu {
   /// Makes Device::hold() fail, as it does in a process that uses several GPUs.
   void refuse_holds() { unholdable_ = true; }
 
+  /// As on an A100. Call it before the GPU is used.
+  void need_rdma_flush() { needs_rdma_flush_ = true; }
+
   std::uint64_t mappings_made() const { return mappings_made_; }
   std::size_t mapped_bytes(int gpu = 0) const { return memory_->allocated_bytes(FakeMemory::Kind::mapped, gpu); }
   std::uint64_t submitted_batches() const { return submitted_batches_; }
@@ -76,6 +79,7 @@ class FakeDevices final : public memory::Devices, public TestGpu {
   std::atomic<bool> unshareable_ = false;
   std::atomic<bool> unmappable_ = false;
   std::atomic<bool> unholdable_ = false;
+  std::atomic<bool> needs_rdma_flush_ = false;
   std::atomic<std::uint64_t> mappings_made_ = 0;
   std::atomic<Duration> copy_delay_{};
   std::atomic<std::uint64_t> submitted_batches_ = 0;

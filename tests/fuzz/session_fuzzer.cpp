@@ -154,8 +154,8 @@ class Harness final : SessionIo {
   void wake_channel(ChannelId channel, bool /*alone*/) override { RY_ASSERT(ends_.contains({channel, true})); }
   void deliver_note(EndId /*end*/, std::string /*note*/) override {}
   bool crowded() const override { return ends_.size() > 6; }
-  std::optional<int> reach(RailId rail, const schedule::Path& path) const override {
-    return (rail == 2 ? path.into_view : path.pull) ? std::nullopt : std::optional(0);
+  std::optional<schedule::Reach> reach(RailId rail, const schedule::Path& path) const override {
+    return (rail == 2 ? path.into_view : path.pull) ? std::nullopt : std::optional(schedule::Reach());
   }
   void withdraw(const memory::Key& key, const memory::Grant& /*grant*/) override { keys_.remove(key); }
   void discard(std::shared_ptr<memory::Grant> /*grant*/) override {}

@@ -147,10 +147,11 @@ void Endpoint::deliver_note(EndId end, std::string /*note*/) {
   if (Lane* running = lane(end)) running->take_note();
 }
 
-std::optional<int> Endpoint::reach(RailId rail, const schedule::Path& path) const {
+std::optional<schedule::Reach> Endpoint::reach(RailId rail, const schedule::Path& path) const {
   const Wire& wire = *rails_[rail];
   if (wire.rail.has_link ? path.pull : path.into_view) return {};
-  return wire.near_gpu && path.local_device != kHost && path.local_device != wire.near_gpu ? 1 : 0;
+  return schedule::Reach{wire.near_gpu && path.local_device != kHost && path.local_device != wire.near_gpu ? 1 : 0,
+                         wire.spill};
 }
 
 void Endpoint::place(engine::OperationId id, std::shared_ptr<memory::Grant> into, std::string data) {

@@ -90,7 +90,7 @@ class Endpoint final : private engine::SessionIo {
   TcpState link_state(engine::LinkId link) const override { return links_.at(link)->state(); }
   TcpState channel_state(engine::ChannelId channel) const override { return lanes_.at({channel, true})->state(); }
   bool crowded() const override { return process.channels >= process.channel_cap; }
-  std::optional<int> reach(engine::RailId rail, const schedule::Path& path) const override;
+  std::optional<schedule::Reach> reach(engine::RailId rail, const schedule::Path& path) const override;
   void withdraw(const memory::Key& key, const memory::Grant& /*grant*/) override { process.keys.remove(key); }
   void discard(std::shared_ptr<memory::Grant> /*grant*/) override {}
   void place(engine::OperationId id, std::shared_ptr<memory::Grant> into, std::string data) override;

@@ -40,7 +40,12 @@ void Lane::take_note() {
   if (owner_.side == 1) std::swap(owners[0], owners[1]);
   adopt(*wire_.connect(owners)[owner_.side]);
   other_->adopt(socket_->other());
-  socket_->send({1, [this] { socket_->other().send({1, [this] { open(); }}); }});
+  const auto answered = [this, start = owner_.time.now()] {
+    if (!stopped_)
+      owner_.batch([&](Session& session) { session.channels().measured(end_.channel, owner_.time.now() - start); });
+    open();
+  };
+  socket_->send({1, [this, answered] { socket_->other().send({1, answered}); }});
 }
 
 void Lane::open() {

@@ -35,9 +35,22 @@ struct WireSpec {
   /// The most that one channel moves, as when a core is the limit.
   double channel_bytes_per_s = 1e15;
   std::optional<int> near_gpu = {};
+  /// For the other GPUs.
+  schedule::Spill spill = schedule::Spill::by_default;
   /// Chunks from or to this device turn out to be out of its reach.
   std::optional<int> refused_device = {};
 };
+
+/// A rail as the RDMA transports describe theirs.
+inline WireSpec rdma_wire(double bytes_per_s, Duration round_trip) {
+  return {.bytes_per_s = bytes_per_s,
+          .latency = round_trip / 2,
+          .rail = {.traits = {.tier = 0, .chunk_bytes = kMiB, .chunk_spans = 4096, .window_chunks = 64},
+                   .channels = 1,
+                   .fails_unnoticed = true,
+                   .has_queue_pairs = true,
+                   .has_link = false}};
+}
 
 class Wire : public WireSpec {
  public:

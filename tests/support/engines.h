@@ -52,4 +52,18 @@ struct EnginePair {
   Peer to_a;
 };
 
+/// A region on each engine, with different contents.
+struct Regions {
+  Regions(EnginePair& pair, std::size_t bytes, int device = kHost)
+      : here(pair.block(device, pattern(bytes, 1))),
+        there(pair.block(device, pattern(bytes, 2))),
+        local(must(pair.a.register_memory(here.buffer()))),
+        remote(must(pair.b.register_memory(there.buffer()))) {}
+
+  const Block& here;
+  const Block& there;
+  Region local;
+  Region remote;
+};
+
 }  // namespace railyard::test

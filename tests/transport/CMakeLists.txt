@@ -1,1 +1,1 @@
-railyard_add_parts(. tcp local fabric netplugin)
+railyard_add_parts(. tcp local rdma fabric netplugin)

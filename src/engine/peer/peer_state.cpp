@@ -141,6 +141,19 @@ void PeerState::readdressed(const wire::Endpoints& endpoints) {
   });
 }
 
+// This side knows its new rails before the peer can ask for a channel on one.
+void PeerState::own_offer_changed(const wire::Offer& offer) {
+  const Batch batch(*this);
+  if (session_.ended()) return;
+  rails_.pair_again(session_.rails(), offer.transport, std::nullopt);
+  session_.reoffer(offer);
+}
+
+// It cannot wait for the end of the batch, since the next message may name one of the new rails.
+void PeerState::reoffered(const wire::Offer& offer) {
+  rails_.pair_again(session_.rails(), offer.transport, offer.details);
+}
+
 TcpState PeerState::channel_state(ChannelId channel) const {
   const auto end = ends_.find({channel, true});
   return end ? end->tcp_state() : TcpState();

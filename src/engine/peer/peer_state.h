@@ -61,6 +61,7 @@ class PeerState final : public std::enable_shared_from_this<PeerState>, public C
   PeerStats stats();
   void close(const Error& why);
   void own_addresses_changed();
+  void own_offer_changed(const wire::Offer& offer);
   /// The end that has carried the latest chunk in that direction, or null.
   std::shared_ptr<ChannelEnd> latest_end(bool sending);
 
@@ -114,8 +115,11 @@ class PeerState final : public std::enable_shared_from_this<PeerState>, public C
   TcpState link_state(LinkId link) const override { return links_.state(link); }
   TcpState channel_state(ChannelId channel) const override;
   void readdressed(const wire::Endpoints& endpoints) override;
+  void reoffered(const wire::Offer& offer) override;
   bool crowded() const override { return core_->crowded(); }
-  std::optional<int> reach(RailId rail, const schedule::Path& path) const override { return rails_.reach(rail, path); }
+  std::optional<schedule::Reach> reach(RailId rail, const schedule::Path& path) const override {
+    return rails_.reach(rail, path);
+  }
   void withdraw(const memory::Key& key, const memory::Grant& grant) override { core_->withdraw(key, grant); }
   void discard(std::shared_ptr<memory::Grant> grant) override { outbox_.discarded.push_back(std::move(grant)); }
   void place(OperationId id, std::shared_ptr<memory::Grant> into, std::string data) override;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "net/nics.h"
 #include "wire/chunk.h"
@@ -42,6 +43,8 @@ void RailMap::fit(RailSpec& spec, const Entry& entry) const {
   spec.carries_notifications = can.carries_notifications;
   spec.shortcut = can.shortcut;
   spec.costly_channels = can.costly_channels;
+  spec.has_queue_pairs = can.has_queue_pairs;
+  spec.unproved = can.unproved;
   spec.open_timeout = can.open_timeout;
   spec.stall_timeout = can.stall_timeout;
   if (spec.has_link) spec.carries_data = links_carry_data_ && (spec.nic.empty() || core_.may_carry_data(spec.nic));
@@ -99,9 +102,10 @@ void RailMap::set_nic(Rails& rails, RailId id, const std::string& nic) {
 void RailMap::meet(Rails& rails, const wire::Profile& profile) {
   peer_chunk_bytes_ = std::clamp<std::size_t>(profile.chunk_bytes, limits::kMinChunkBytes, limits::kMaxChunkBytes);
   remote_ = profile.endpoints.network != core_.addresses->endpoints().network;
+  peer_ = profile.endpoints;
   for (std::size_t tier = 0; tier < why_not_.size(); tier++) pair(rails, tier, profile);
   links_carry_data_ = why_not_[core_.transports.link_tier()].empty();
-  pair_again(rails, profile.endpoints);
+  pair_again(rails);
 }
 
 void RailMap::pair_again(Rails& rails, std::optional<wire::Endpoints> peer) {
@@ -124,7 +128,10 @@ void RailMap::fit_all(Rails& rails) {
       std::size_t siblings = 0;
       for (RailId other = 0; other < entries_.size(); other++) {
         const RailSpec& sibling = rails[other].spec;
-        siblings += sibling.traits.tier == spec.traits.tier && !sibling.fallback && sibling.rank == 0 ? 1 : 0;
+        siblings += sibling.traits.tier == spec.traits.tier && !sibling.fallback && sibling.rank == 0 &&
+                            !entries_[other].rail.capabilities.secondary
+                        ? 1
+                        : 0;
       }
       spec.channels = std::clamp<std::size_t>(*in_all / std::max<std::size_t>(siblings, 1), 1, limits::kChannels);
     }
@@ -143,16 +150,41 @@ void RailMap::pair(Rails& rails, std::size_t tier, const wire::Profile& profile)
     why_not_[tier] =
         fmt::format("it cannot encrypt, which {} asks for", core_.settings.encrypt ? "this side" : "the peer");
   }
-  if (!why_not_[tier].empty()) return;
-  auto paired = own.transport->pair(
-      {.incarnation = profile.endpoints.incarnation, .same_network = !remote_, .offer = offer->details});
-  if (!paired) {
+  if (why_not_[tier].empty()) {
+    peer_offers_[tier] = offer->details;
+    const Status paired = pair_offered(rails, tier);
+    if (paired) return;
+    peer_offers_.erase(tier);
     why_not_[tier] = paired.error().message;
-    return;
   }
-  for (transport::Rail& rail : *paired) {
-    if (entries_.size() < limits::kRails) add(rails, {tier, std::move(rail)}, {.has_link = false});
+  if (remote_ && own.transport && !own.transport->ports().empty() && core_.first_mention("no RDMA " + why_not_[tier])) {
+    log(LogLevel::warning,
+        "the RDMA ports of this machine carry nothing to {}, since the {} transport cannot be used: {}",
+        printable(profile.name.substr(0, limits::kNameBytes)), own.name, why_not_[tier]);
   }
+}
+
+Status RailMap::pair_offered(Rails& rails, std::size_t tier) {
+  RY_ASSIGN(auto paired,
+            core_.transports.all()[tier].transport->pair(
+                {.incarnation = peer_.incarnation, .same_network = !remote_, .offer = peer_offers_.at(tier)}));
+  for (transport::Rail& rail : paired) {
+    const auto known = rails.find(rail.name);
+    if (known && entries_[*known].tier == tier) entries_[*known].rail.state = std::move(rail.state);
+    if (!known && entries_.size() < limits::kRails) add(rails, {tier, std::move(rail)}, {.has_link = false});
+  }
+  return {};
+}
+
+void RailMap::pair_again(Rails& rails, std::string_view transport, std::optional<std::string> details) {
+  const auto& all = core_.transports.all();
+  const auto paired = peer_offers_.find(std::ranges::find(all, transport, &Transports::Entry::name) - all.begin());
+  if (released_ || paired == peer_offers_.end()) return;
+  if (details) paired->second = *std::move(details);
+  // An offer that has become malformed leaves the rails as they were.
+  if (!pair_offered(rails, paired->first)) return;
+  fit_all(rails);
+  rails.reach_changed();
 }
 
 const std::vector<int>& RailMap::ranks(const schedule::Path& path) const {
@@ -165,10 +197,12 @@ const std::vector<int>& RailMap::ranks(const schedule::Path& path) const {
   return entry->second = core_.placement.ranks_for_gpu(gpu ? (*gpu)->pci_address() : "", nics);
 }
 
-std::optional<int> RailMap::reach(RailId id, const schedule::Path& path) const {
+std::optional<schedule::Reach> RailMap::reach(RailId id, const schedule::Path& path) const {
   if (released_ || !transport(id).reaches(entries_[id].rail, path)) return {};
-  if (core_.settings.affinity == Affinity::off) return 0;
-  return core_.settings.affinity == Affinity::near ? ranks(path)[id] : -ranks(path)[id];
+  const transport::Rail& rail = entries_[id].rail;
+  if (core_.settings.affinity == Affinity::near) return transport(id).weigh(rail, path, ranks(path)[id]);
+  if (rail.capabilities.secondary) return schedule::Reach{1, schedule::Spill::never};
+  return schedule::Reach{core_.settings.affinity == Affinity::off ? 0 : -ranks(path)[id]};
 }
 
 bool RailMap::note_fallback(RailId id, const std::string& reason) {

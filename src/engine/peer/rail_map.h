@@ -31,6 +31,8 @@ class RailMap {
   void meet(Rails& rails, const wire::Profile& profile);
   /// Pairs the NICs again, after the addresses of the peer or of this side have changed.
   void pair_again(Rails& rails, std::optional<wire::Endpoints> peer = {});
+  /// Pairs one transport again, after its offer has changed here or, with `details`, at the peer.
+  void pair_again(Rails& rails, std::string_view transport, std::optional<std::string> details);
   /// As net::Route::small_packets, of a rail that this side dials.
   bool& small_packets(RailId id) { return entries_[id].route.value().small_packets; }
   /// A fallback learns its NIC by connecting.
@@ -39,7 +41,7 @@ class RailMap {
   const Entry& operator[](RailId id) const { return entries_[id]; }
   transport::Transport& transport(RailId id) const { return *core_.transports.all()[entries_[id].tier].transport; }
   /// As SessionIo::reach().
-  std::optional<int> reach(RailId id, const schedule::Path& path) const;
+  std::optional<schedule::Reach> reach(RailId id, const schedule::Path& path) const;
 
   /// False if the rail's transport had a reason already.
   bool note_fallback(RailId id, const std::string& reason);
@@ -57,6 +59,7 @@ class RailMap {
   RailId add(Rails& rails, Entry entry, RailSpec spec);
   Entry along_link(std::uint64_t name, const std::string& nic, const std::string& remote_nic) const;
   void pair(Rails& rails, std::size_t tier, const wire::Profile& profile);
+  Status pair_offered(Rails& rails, std::size_t tier);
   void fit_all(Rails& rails);
   std::optional<UnusedNic> why_unused(const Rails& rails, const std::string& nic, bool has_address) const;
   void fit(RailSpec& spec, const Entry& entry) const;
@@ -64,7 +67,8 @@ class RailMap {
 
   Core& core_;
   std::deque<Entry> entries_;
-  std::vector<std::string> why_not_;  // by tier
+  std::vector<std::string> why_not_;                // by tier
+  std::map<std::size_t, std::string> peer_offers_;  // by tier, of the transports that have paired
   std::size_t peer_chunk_bytes_ = limits::kMaxChunkBytes;
   wire::Endpoints peer_;
   bool remote_ = false;  // it has been met, and is in another network namespace

@@ -47,6 +47,7 @@ class CudaDevice final : public Device {
     CUdevice device = 0;
     RY_TRY(check(driver().cuDeviceGet(&device, ordinal_), "finding it"));
     RY_TRY(read_names(device));
+    RY_TRY(read_ordering(device));
     RY_TRY(check(driver().cuDevicePrimaryCtxRetain(&context_, device), "making its context"));
     const ContextScope scope(context_);
     RY_TRY(checksums_.load(context_));
@@ -78,14 +79,18 @@ class CudaDevice final : public Device {
     return {};
   }
 
-  Result<Fd> export_dmabuf(const void* data, std::size_t bytes) override {
+  Result<Fd> export_dmabuf(const void* data, std::size_t bytes, bool by_pcie) override {
+    // CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE, which came with CUDA 12.8.
+    constexpr unsigned long long kMapByPcie = 1;
     const ContextScope scope(context_);
     int fd = -1;
-    RY_TRY(check(
-        driver().cuMemGetHandleForAddressRange(&fd, address_of(data), bytes, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0),
-        "exporting GPU memory as a dma-buf"));
+    RY_TRY(
+        check(driver().cuMemGetHandleForAddressRange(&fd, address_of(data), bytes, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD,
+                                                     by_pcie && linked_to_cpu_ ? kMapByPcie : 0),
+              "exporting GPU memory as a dma-buf"));
     return Fd(fd);
   }
+  bool needs_rdma_flush() const override { return needs_rdma_flush_; }
 
   Result<Allocation> allocate_pinned(std::size_t bytes, int numa) override {
     return allocate_registered(context_, bytes, numa);
@@ -157,6 +162,24 @@ class CudaDevice final : public Device {
     return {};
   }
 
+  // From Hopper on, a GPU orders what comes to it over one path. Where the CPU has a link of its own to the GPU, as
+  // Grace has, the flag that releases a stream may take another path than the NIC's writes.
+  Status read_ordering(CUdevice device) {
+    constexpr int kHopper = 9;
+    int generation = 0;
+    int ordering = 0;
+    int shares_page_tables = 0;
+    for (const auto& [value, attribute] :
+         {std::pair(&generation, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+          std::pair(&ordering, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING),
+          std::pair(&shares_page_tables, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES)}) {
+      RY_TRY(check(driver().cuDeviceGetAttribute(value, attribute, device), "asking how it orders a NIC's writes"));
+    }
+    linked_to_cpu_ = shares_page_tables != 0;
+    needs_rdma_flush_ = generation < kHopper || ordering < CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER || linked_to_cpu_;
+    return {};
+  }
+
   // Loading at the first real launch could wait for the whole device, and so for a stream that waits for that launch.
   Status load_kernel(CUdevice device) {
     RY_ASSIGN(CUfunction kernel, find_kernel(copy_kernel_symbol()));
@@ -193,6 +216,8 @@ class CudaDevice final : public Device {
   CUcontext context_ = nullptr;
   std::string pci_address_;
   std::string name_;
+  bool linked_to_cpu_ = false;
+  bool needs_rdma_flush_ = true;
   OwnedStream utility_stream_;
   std::optional<HealthCheck> health_;
   std::optional<OrderRing> ring_;

@@ -15,13 +15,18 @@ namespace {
 constexpr std::chrono::milliseconds kQueryPatience(100);
 constexpr std::chrono::milliseconds kMappingPatience(500);
 
+// CU_MEM_HANDLE_TYPE_FABRIC, which came with CUDA 12.3. PyTorch makes expandable segments of this kind where NVLink
+// spans machines.
+constexpr auto kFabricHandle = static_cast<CUmemAllocationHandleType>(0x8);
+
 struct SharedHandle {
-  enum class Kind : std::uint32_t { address, ipc, descriptor };
+  enum class Kind : std::uint32_t { address, ipc, descriptor, fabric };
 
   Kind kind = Kind::address;
   int owner = 0;  // of an address
   CUdeviceptr address = 0;
   CUipcMemHandle ipc = {};
+  std::array<unsigned char, 64> fabric = {};  // a CUmemFabricHandle
 
   std::string bytes() const { return {reinterpret_cast<const char*>(this), sizeof *this}; }
 };
@@ -81,7 +86,11 @@ class CudaSharing final : public Sharing {
       std::memcpy(&handle, share.handle.data(), sizeof handle);
       if (handle.kind == SharedHandle::Kind::address && from_here) return reach(handle.address, handle.owner);
       if (handle.kind == SharedHandle::Kind::ipc) return open_handle(handle.ipc, bytes);
-      if (handle.kind == SharedHandle::Kind::descriptor && share.descriptor) return map_piece(share.descriptor, bytes);
+      if (handle.kind == SharedHandle::Kind::fabric) return map_piece(handle.fabric.data(), kFabricHandle, bytes);
+      if (handle.kind == SharedHandle::Kind::descriptor && share.descriptor) {
+        return map_piece(reinterpret_cast<void*>(static_cast<std::intptr_t>(share.descriptor.get())),
+                         CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, bytes);
+      }
     }
     return fail(Code::protocol, "a CUDA IPC handle is malformed");
   }
@@ -94,7 +103,12 @@ class CudaSharing final : public Sharing {
     int descriptor = -1;
     const CUresult exported =
         driver().cuMemExportToShareableHandle(&descriptor, piece, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+    SharedHandle by_fabric{.kind = SharedHandle::Kind::fabric};
+    const bool is_fabric =
+        exported != CUDA_SUCCESS &&
+        driver().cuMemExportToShareableHandle(by_fabric.fabric.data(), piece, kFabricHandle, 0) == CUDA_SUCCESS;
     driver().cuMemRelease(piece);
+    if (is_fabric) return Share{by_fabric.bytes()};
     RY_TRY(check(exported,
                  "CUDA IPC can share an expandable segment only if it was made for export as a file descriptor (in "
                  "PyTorch, set TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC=1)"));
@@ -132,11 +146,9 @@ class CudaSharing final : public Sharing {
     return mapping;
   }
 
-  Result<Allocation> map_piece(const Fd& descriptor, std::uint64_t bytes) const {
+  Result<Allocation> map_piece(void* shared, CUmemAllocationHandleType type, std::uint64_t bytes) const {
     CUmemGenericAllocationHandle piece = 0;
-    void* const shared = reinterpret_cast<void*>(static_cast<std::intptr_t>(descriptor.get()));
-    RY_TRY(check(driver().cuMemImportFromShareableHandle(&piece, shared, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
-                 "importing an expandable segment"));
+    RY_TRY(check(driver().cuMemImportFromShareableHandle(&piece, shared, type), "importing an expandable segment"));
     CUdeviceptr address = 0;
     const CUresult reserved = driver().cuMemAddressReserve(&address, bytes, 0, 0, 0);
     const CUresult mapped = reserved == CUDA_SUCCESS ? driver().cuMemMap(address, bytes, 0, piece, 0) : reserved;

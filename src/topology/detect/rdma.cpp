@@ -13,20 +13,6 @@ namespace {
 
 constexpr int kQuickGidSlots = 64;
 
-// In a pod, the slots of other pods read as zero and their attributes cannot be read.
-std::vector<Gid> read_gids(const std::string& port_folder, bool quick) {
-  std::vector<Gid> gids;
-  for (const std::string& slot : list_folder(port_folder + "/gids")) {
-    const int index = to_index(slot);
-    if (index < 0 || (quick && index >= kQuickGidSlots)) continue;
-    const auto address = Subnet::parse(attribute(fmt::format("{}/gids/{}", port_folder, slot)));
-    if (!address || address->address() == "::" || address->address() == "fe80::") continue;
-    gids.push_back({index, address->address(), attribute(fmt::format("{}/gid_attrs/types/{}", port_folder, slot)),
-                    attribute(fmt::format("{}/gid_attrs/ndevs/{}", port_folder, slot))});
-  }
-  return gids;
-}
-
 RdmaPort read_port(const std::string& folder, bool is_efa, bool quick) {
   RdmaPort port;
   const std::string state = attribute(folder + "/state");  // "4: ACTIVE"
@@ -85,6 +71,20 @@ class VerbsNodes {
 };
 
 }  // namespace
+
+// In a pod, the slots of other pods read as zero and their attributes cannot be read.
+std::vector<Gid> read_gids(const std::string& port_folder, bool quick) {
+  std::vector<Gid> gids;
+  for (const std::string& slot : list_folder(port_folder + "/gids")) {
+    const int index = to_index(slot);
+    if (index < 0 || (quick && index >= kQuickGidSlots)) continue;
+    const auto address = Subnet::parse(attribute(fmt::format("{}/gids/{}", port_folder, slot)));
+    if (!address || address->address() == "::" || address->address() == "fe80::") continue;
+    gids.push_back({index, address->address(), attribute(fmt::format("{}/gid_attrs/types/{}", port_folder, slot)),
+                    attribute(fmt::format("{}/gid_attrs/ndevs/{}", port_folder, slot))});
+  }
+  return gids;
+}
 
 void scan_rdma_devices(const Probe& probe, Machine& machine) {
   const std::string devices = probe.root + "/sys/class/infiniband";

@@ -37,6 +37,9 @@ struct PciFunction {
 /// The PCI function that `device_link` leads to, or that the device there hangs from, as virtio's do.
 PciFunction locate_device(const std::string& device_link);
 
+/// The GIDs in use on the port with this folder. `quick` is as in Probe.
+std::vector<Gid> read_gids(const std::string& port_folder, bool quick = false);
+
 /// The parts of a Machine. Each adds to its warnings what it fails to read.
 void scan_nodes(const Probe& probe, Machine& machine);
 void scan_gpus(const Probe& probe, Machine& machine);

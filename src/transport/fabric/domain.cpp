@@ -2,13 +2,10 @@
 
 #include <unistd.h>
 
-#include <vector>
-
 #include "base/error.h"
 #include "base/random.h"
-#include "base/units.h"
 #include "memory/device.h"
-#include "transport/fabric/locked_memory.h"
+#include "transport/fabric/endpoint.h"
 
 namespace railyard::transport::fabric {
 namespace {
@@ -23,86 +20,79 @@ struct Dmabuf {
   void* base;
 };
 
+rdma::DomainTraits traits_of(const Provider& provider, const FoundNic& nic) {
+  const fi_info& info = *nic.info;
+  // The variable is libfabric's own switch for dma-bufs, which older kernels and firmware on EFA may need turned off.
+  const std::string dmabufs = lower(env("FI_HMEM_CUDA_USE_DMABUF").value_or("1"));
+  return {.name = nic.name,
+          .subnet = nic.subnet,
+          .hardware = provider.hardware,
+          // Up to libfabric 1.17, tcp under ofi_rxm crashes if a connection closes in the middle of a read.
+          .can_read = std::string_view(info.fabric_attr->prov_name) != "tcp;ofi_rxm",
+          .takes_gpu_memory = (info.caps & FI_HMEM) != 0,
+          .takes_dmabufs = library().version >= kFirstWithDmabuf && dmabufs != "0" && dmabufs != "false" &&
+                           dmabufs != "no" && dmabufs != "off",
+          .registers_local_memory = (info.domain_attr->mr_mode & FI_MR_LOCAL) != 0,
+          .least_block_bytes = provider.least_block_bytes,
+          .device_queue_pairs = info.domain_attr->ep_cnt};
+}
+
 }  // namespace
 
-Result<std::unique_ptr<Domain>> Domain::open(const Provider& provider, FoundNic nic) {
+Domain::Domain(const Provider& provider, FoundNic nic)
+    : rdma::Domain(traits_of(provider, nic)), provider_(provider), info_(std::move(nic.info)) {}
+
+Result<std::unique_ptr<rdma::Domain>> Domain::open(const Provider& provider, FoundNic nic) {
   auto self = std::make_unique<Domain>(provider, std::move(nic));
-  fi_info* const info = self->nic_.info.get();
+  fi_info* const info = self->info_.get();
   RY_TRY(open_object(self->fabric_, "cannot open its fabric",
                      [&](fid_fabric** made) { return library().fabric(info->fabric_attr, made, nullptr); }));
   RY_TRY(open_object(self->domain_, "cannot open it",
                      [&](fid_domain** made) { return fi_domain(self->fabric_.get(), info, made, nullptr); }));
-  RY_TRY(self->check_uncached());
-  return self;
+  return std::unique_ptr<rdma::Domain>(std::move(self));
 }
 
-// A cache answers a second registration of the same range with the first.
-Status Domain::check_uncached() const {
-  std::vector<std::byte> page(4 * kKiB);
-  RY_ASSIGN(const Registration first, register_memory(page.data(), page.size(), kHost, FI_REMOTE_WRITE));
-  RY_ASSIGN(const Registration second, register_memory(page.data(), page.size(), kHost, FI_REMOTE_WRITE));
-  if (first.key != second.key) return {};
-  return fail(Code::invalid_argument,
-              "libfabric's registration cache is on, which would keep a closed region open to peers; if no other "
-              "library in this process needs that cache, set FI_MR_CACHE_MAX_COUNT=0");
-}
-
-Error Domain::explain(Error error) const {
-  return provider_.hardware ? with_locked_memory_advice(std::move(error)) : std::move(error);
-}
-
-Result<Registration> Domain::register_memory(std::byte* data, std::size_t bytes, int device,
-                                             std::uint64_t access) const {
-  const iovec range{data, bytes};
+Result<rdma::Registration> Domain::register_memory(const rdma::MemoryRange& range, rdma::Rights rights) const {
+  const iovec plain{range.data, range.bytes};
+  const std::size_t offset = reinterpret_cast<std::uintptr_t>(range.data) % getpagesize();
+  const Dmabuf dmabuf{range.dmabuf, offset, range.bytes, range.data - offset};
   Padded<fi_mr_attr> padded;
   fi_mr_attr& request = padded.value;
-  request.mr_iov = &range;
+  request.mr_iov = range.dmabuf < 0 ? &plain : reinterpret_cast<const iovec*>(&dmabuf);
   request.iov_count = 1;
-  request.access = access;
+  request.access = FI_WRITE | (rights.local_write ? FI_READ : 0) | (rights.remote_write ? FI_REMOTE_WRITE : 0) |
+                   (rights.remote_read ? FI_REMOTE_READ : 0);
   const std::size_t key_bytes = info().domain_attr->mr_key_size;
   if (!has_mode(FI_MR_PROV_KEY)) request.requested_key = random_id() >> (key_bytes % 8 == 0 ? 0 : 64 - 8 * key_bytes);
-  if (device != kHost) {
+  std::unique_ptr<memory::CurrentDevice> current;
+  if (range.device != kHost) {
     request.iface = FI_HMEM_CUDA;
-    request.device.cuda = device;
+    request.device.cuda = range.device;
+    RY_ASSIGN(memory::Device* const gpu, memory::devices().open(range.device));
+    RY_ASSIGN(current, gpu->make_current());
   }
 
-  Registration made;
-  const Status status = device == kHost ? submit(request, 0, made.object) : register_on_gpu(request, made.object);
-  if (!status) {
-    const Error error = with_context(
-        fmt::format("{} cannot register {} of {} memory", name(), format_size(bytes), device == kHost ? "host" : "GPU"),
-        status.error());
-    return device == kHost ? explain(error) : error;
-  }
-  made.descriptor = fi_mr_desc(made.object.get());
-  made.key = fi_mr_key(made.object.get());
-  made.address = has_mode(FI_MR_VIRT_ADDR) ? reinterpret_cast<std::uintptr_t>(data) : 0;
-  return made;
+  Object<fid_mr> object;
+  RY_TRY(open_object(object, "fi_mr_regattr", [&](fid_mr** made) {
+    return fi_mr_regattr(get(), &request, range.dmabuf < 0 ? 0 : kFromDmabuf, made);
+  }));
+  fid_mr* const region = object.get();
+  return rdma::Registration{std::move(object), fi_mr_desc(region), fi_mr_key(region),
+                            has_mode(FI_MR_VIRT_ADDR) ? reinterpret_cast<std::uintptr_t>(range.data) : 0};
 }
 
-Status Domain::register_on_gpu(const fi_mr_attr& request, Object<fid_mr>& object) const {
-  RY_ASSIGN(memory::Device* const gpu, memory::devices().open(request.device.cuda));
-  RY_ASSIGN(const auto current, gpu->make_current());
-  // Given an address, verbs makes a dma-buf that it never closes, and that covers only one of the range's mappings.
-  const auto page_bytes = static_cast<std::size_t>(getpagesize());
-  const iovec& range = *request.mr_iov;
-  const std::size_t offset = reinterpret_cast<std::uintptr_t>(range.iov_base) % page_bytes;
-  std::byte* const base = static_cast<std::byte*>(range.iov_base) - offset;
-  const std::size_t whole_pages = (offset + range.iov_len + page_bytes - 1) / page_bytes * page_bytes;
-  if (library().version >= kFirstWithDmabuf) {
-    if (const Result<Fd> exported = gpu->export_dmabuf(base, whole_pages)) {
-      const Dmabuf dmabuf{exported->get(), offset, range.iov_len, base};
-      Padded<fi_mr_attr> by_descriptor{request};
-      by_descriptor.value.mr_iov = reinterpret_cast<const iovec*>(&dmabuf);
-      if (submit(by_descriptor.value, kFromDmabuf, object)) return {};
-    }
-  }
-  return submit(request, 0, object);
+Result<std::unique_ptr<rdma::Endpoint>> Domain::open_endpoint(std::size_t /*queue_pairs*/) const {
+  RY_ASSIGN(auto endpoint, Endpoint::open(*this));
+  return std::unique_ptr<rdma::Endpoint>(std::move(endpoint));
 }
 
-Status Domain::submit(const fi_mr_attr& request, std::uint64_t flags, Object<fid_mr>& object) const {
-  return open_object(object, "fi_mr_regattr",
-                     [&](fid_mr** made) { return fi_mr_regattr(get(), &request, flags, made); });
+Status Domain::check_gpu_direct() const {
+  if (!traits().takes_gpu_memory) {
+    return fail(Code::unavailable, "libfabric's {} provider takes no GPU memory here{}", provider_.name,
+                provider_.hardware ? ": that takes a build with CUDA, and libcudart.so on the library path" : "");
+  }
+  RY_ASSIGN(const auto endpoint, Endpoint::open(*this));
+  return endpoint->peer_to_peer() ? Status() : fail(Code::unavailable, "{} has no GPUDirect RDMA", name());
 }
 
 }  // namespace railyard::transport::fabric

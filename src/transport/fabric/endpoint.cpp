@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "transport/rdma/locked_memory.h"
 
 namespace railyard::transport::fabric {
 namespace {
@@ -38,7 +39,11 @@ Result<std::unique_ptr<Endpoint>> Endpoint::open(const Domain& domain) {
   if (status) status = self->open_queues(*info);
   if (status && domain.provider().polled_signals) RY_TRY(self->open_board());
   if (status) return self;
-  return domain.explain(with_context(fmt::format("{} cannot open an endpoint", domain.name()), status.error()));
+  Error error = with_context(fmt::format("{} cannot open an endpoint", domain.name()), status.error());
+  if (!domain.provider().hardware) return error;
+  // The device has run out of queue pairs, which it reports with various error numbers. The rail is not at fault.
+  error.code = Code::limit;
+  return rdma::with_locked_memory_advice(std::move(error));
 }
 
 Status Endpoint::open_queues(const fi_info& info) {
@@ -62,8 +67,8 @@ Status Endpoint::open_queues(const fi_info& info) {
 
 // The peer finds the board at the end of the address.
 Status Endpoint::open_board() {
-  RY_ASSIGN(OwnBuffer words, OwnBuffer::make(domain_, SignalBoard::kBytes, FI_WRITE | FI_REMOTE_WRITE));
-  const Window own = board_.emplace(std::move(words)).words().window();
+  RY_ASSIGN(auto words, rdma::OwnBuffer::make(domain_, SignalBoard::kBytes, {.remote_write = true}));
+  const rdma::Window own = board_.emplace(std::move(words)).words().window();
   address_.append(reinterpret_cast<const char*>(&own), sizeof own);
   return {};
 }
@@ -75,56 +80,65 @@ void Endpoint::forbid_shortcuts() {
     return fi_setopt(&endpoint_->fid, FI_OPT_ENDPOINT, option, &permitted, sizeof permitted);
   };
   forbid(kSharedMemoryOption);
-  if (domain_.takes_gpu_memory()) peer_to_peer_ = forbid(kCudaCallsOption) != -FI_EOPNOTSUPP;
+  if (domain_.traits().takes_gpu_memory) peer_to_peer_ = forbid(kCudaCallsOption) != -FI_EOPNOTSUPP;
 }
 
 Status Endpoint::connect(std::string_view address) {
   if (address.size() != address_.size()) return fail(Code::unreachable, "the peer's NIC has another kind of address");
-  if (board_) address.copy(reinterpret_cast<char*>(&peer_board_), sizeof(Window), address.size() - sizeof(Window));
+  if (board_)
+    address.copy(reinterpret_cast<char*>(&peer_board_), sizeof peer_board_, address.size() - sizeof peer_board_);
   const std::string aligned(address);
   if (fi_av_insert(addresses_.get(), aligned.data(), 1, &peer_, 0, nullptr) == 1) return {};
   return fail(Code::unreachable, "{} cannot reach the address of the peer's NIC", domain_.name());
 }
 
-Result<bool> Endpoint::write(const Operation& operation, std::uint64_t tag) {
-  return post(Kind::write, operation, 0, tag);
+void Endpoint::submit(rdma::Request request) {
+  const std::size_t steps = request.operations.size() + (request.signal && board_ ? 1 : 0);
+  pending_.push_back({std::move(request), steps});
 }
 
-Result<bool> Endpoint::read(const Operation& operation, std::uint64_t tag) {
-  return post(Kind::read, operation, 0, tag);
+Status Endpoint::post_pending() {
+  for (auto pending = pending_.begin(); pending != pending_.end(); ++pending) {
+    for (; pending->posted < pending->steps; pending->posted++) {
+      const bool signals = pending->request.signal && pending->posted + 1 == pending->steps;
+      if (signals && pending->completed < pending->posted) break;
+      RY_ASSIGN(const bool posted, post_step(pending, signals));
+      if (!posted) return {};
+      events_.posted = true;
+    }
+  }
+  return {};
 }
 
-Result<bool> Endpoint::write_and_signal(const Operation& operation, std::uint32_t signal, std::uint64_t tag) {
-  if (!board_) return post(Kind::signal, operation, signal, tag);
-  RY_ASSERT(operation.bytes == 0);
-  const Operation word{board_->stage(signal), board_->words().descriptor(),
-                       peer_board_.address + board_->staged_offset(), peer_board_.key, SignalBoard::kWordBytes};
-  RY_ASSIGN(const bool posted, post(Kind::word, word, 0, tag));
-  if (posted) board_->advance();
-  return posted;
-}
-
-Result<bool> Endpoint::post(Kind kind, const Operation& operation, std::uint32_t signal, std::uint64_t tag) {
+// False if there is no room now.
+Result<bool> Endpoint::post_step(std::list<Pending>::iterator pending, bool signals) {
   if (free_.empty()) return false;
-  free_.back()->tag = tag;
+  const rdma::Request& request = pending->request;
+  const std::uint32_t signal = signals ? request.signal.value() : 0;
+  const bool on_board = signals && board_;
+  rdma::Operation operation = on_board ? rdma::Operation{board_->stage(signal), board_->words().descriptor(),
+                                                         peer_board_.address + board_->staged_offset(), peer_board_.key,
+                                                         SignalBoard::kWordBytes}
+                                       : request.operations[pending->posted];
+  free_.back()->pending = pending;
   const iovec here{operation.local, operation.bytes};
   const fi_rma_iov there{operation.remote, operation.bytes, operation.key};
-  void* descriptor = operation.descriptor;
-  const fi_msg_rma message{&here, &descriptor, 1, peer_, &there, 1, free_.back(), signal};
+  const fi_msg_rma message{&here, &operation.descriptor, 1, peer_, &there, 1, free_.back(), on_board ? 0 : signal};
   std::uint64_t flags = FI_COMPLETION;
-  if (kind == Kind::write) flags |= FI_DELIVERY_COMPLETE;
-  if (kind == Kind::signal) flags |= FI_REMOTE_CQ_DATA;
-  const ssize_t result = kind == Kind::read ? fi_readmsg(endpoint_.get(), &message, FI_COMPLETION)
-                                            : fi_writemsg(endpoint_.get(), &message, flags);
+  if (!request.read && !signals) flags |= FI_DELIVERY_COMPLETE;
+  if (signals && !on_board) flags |= FI_REMOTE_CQ_DATA;
+  const ssize_t result =
+      request.read ? fi_readmsg(endpoint_.get(), &message, flags) : fi_writemsg(endpoint_.get(), &message, flags);
   if (result == -FI_EAGAIN) return false;
   RY_TRY(check(result, "cannot post an operation"));
   free_.pop_back();
+  if (on_board) board_->advance();
   return true;
 }
 
 Result<const Endpoint::Events*> Endpoint::poll() {
-  events_.completed.clear();
-  events_.signals.clear();
+  events_.clear();
+  RY_TRY(post_pending());
   std::array<fi_cq_data_entry, 64> entries;
   const ssize_t count = fi_cq_read(completions_.get(), entries.data(), entries.size());
   while (board_) {
@@ -138,7 +152,11 @@ Result<const Endpoint::Events*> Endpoint::poll() {
   for (const fi_cq_data_entry& entry : std::span(entries).first(count)) {
     if ((entry.flags & (FI_WRITE | FI_READ)) != 0) {
       free_.push_back(static_cast<Context*>(entry.op_context));
-      events_.completed.push_back(free_.back()->tag);
+      events_.acknowledged = true;
+      const auto pending = free_.back()->pending;
+      if (++pending->completed < pending->steps) continue;
+      events_.completed.push_back(pending->request.tag);
+      pending_.erase(pending);
     } else if ((entry.flags & FI_REMOTE_CQ_DATA) != 0) {
       events_.signals.push_back(static_cast<std::uint32_t>(entry.data));
     }

@@ -1,4 +1,4 @@
-// One-sided writes and reads through libfabric: EFA, InfiniBand and RoCE, and its tcp provider when asked for.
+// RDMA through libfabric: EFA, and for tests its tcp provider.
 #pragma once
 
 #include "transport/transport.h"

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/scoped_environment.h"
-#include "transport/fabric/start_up.h"
+#include "base/text.h"
 
 namespace railyard::transport::fabric {
 namespace {
@@ -26,8 +26,17 @@ Status find_function(void* handle, const char* name, Function& function) {
 }
 
 Status load_once() {
+  // libfabric reads its settings once, and they then hold for all its users in the process, so these are few.
   ScopedEnvironment while_it_starts;
-  for (const auto& [name, value] : start_up_variables(find_surroundings())) while_it_starts.set(name, value);
+  const auto set_default = [&](const char* name) {
+    if (!env(name)) while_it_starts.set(name, "1");
+  };
+  // Debian's libfabric links the PSM libraries, which would take over SIGINT and SIGTERM.
+  set_default("IPATH_NO_BACKTRACE");
+  set_default("HFI_NO_BACKTRACE");
+  // On older systems efa otherwise aborts the process at a fork. aws-ofi-nccl sets the same, but too late if railyard
+  // is first. Together with a demand for huge pages, it makes efa abort at once.
+  if (!env("FI_EFA_USE_HUGE_PAGE")) set_default("FI_EFA_FORK_SAFE");
   void* handle = dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) {
     return fail(Code::unavailable, "libfabric cannot be loaded ({}): install it, or add its folder to LD_LIBRARY_PATH",

@@ -52,11 +52,8 @@ Candidate describe(const fi_info& info, const std::vector<InterfaceAddress>& int
   return nic;
 }
 
-// efa-direct has no RMA on the older devices, and the XRC domains of verbs repeat the others.
-bool is_variant(const fi_info& info) {
-  return std::string_view(info.fabric_attr->name) == "efa-direct" ||
-         std::string_view(info.domain_attr->name).ends_with("-xrc");
-}
+// efa-direct has no RMA on the older devices.
+bool is_variant(const fi_info& info) { return std::string_view(info.fabric_attr->name) == "efa-direct"; }
 
 }  // namespace
 
@@ -67,11 +64,6 @@ std::span<const Provider> providers() {
        .least_block_bytes = 4 * kKiB,
        .takes_shortcuts = true,
        .polled_signals = false},
-      {.name = "verbs",
-       .hardware = true,
-       .least_block_bytes = 4 * kKiB,
-       .takes_shortcuts = false,
-       .polled_signals = true},
       {.name = "tcp",
        .hardware = false,
        .least_block_bytes = 64 * kKiB,

@@ -5,21 +5,21 @@
 #include <cstdint>
 #include <optional>
 
-#include "transport/fabric/own_buffer.h"
+#include "transport/rdma/own_buffer.h"
 
 namespace railyard::transport::fabric {
 
 /// A word holds a signal below its serial number. The window keeps either side from lapping the other.
 class SignalBoard {
  public:
-  static constexpr std::uint32_t kSlots = 2 * kWindowChunks;
+  static constexpr std::uint32_t kSlots = 4 * rdma::kWindowChunks;
   static constexpr std::size_t kWordBytes = sizeof(std::uint64_t);
   /// The slots that the peer writes, then those that this side writes from.
   static constexpr std::size_t kBytes = 2 * kWordBytes * kSlots;
 
-  explicit SignalBoard(OwnBuffer words) : words_(std::move(words)) {}
+  explicit SignalBoard(rdma::OwnBuffer words) : words_(std::move(words)) {}
 
-  const OwnBuffer& words() const { return words_; }
+  const rdma::OwnBuffer& words() const { return words_; }
 
   /// Makes the next word, and gives its place here. Asking again replaces it, until advance().
   std::byte* stage(std::uint32_t signal) {
@@ -41,7 +41,7 @@ class SignalBoard {
  private:
   std::uint64_t& word(std::uint32_t index) const { return reinterpret_cast<std::uint64_t*>(words_.data())[index]; }
 
-  OwnBuffer words_;
+  rdma::OwnBuffer words_;
   std::uint32_t sent_ = 0;
   std::uint32_t taken_ = 0;
 };

@@ -253,7 +253,8 @@ Status Connection::fill_stage(Stage& stage) {
   Fd dmabuf;
   if (stage.on_gpu && context_->plugin.nics()[place.nic].takes_dmabuf) {
     RY_ASSIGN(memory::Device* const gpu, memory::devices().open(stage.device));
-    if (auto exported = gpu->export_dmabuf(stage.ring->buffer, stage.ring->buffer_bytes)) dmabuf = *std::move(exported);
+    if (auto exported = gpu->export_dmabuf(stage.ring->buffer, stage.ring->buffer_bytes, /*by_pcie=*/false))
+      dmabuf = *std::move(exported);
   }
   const auto enrol = [&] {
     return context_->plugin.register_memory(comm_, stage.ring->buffer, stage.ring->buffer_bytes, stage.on_gpu,

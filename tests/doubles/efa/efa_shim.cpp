@@ -35,6 +35,7 @@ fi_info* describe_nic(int nic, const char* fabric, bool gpu) {
   info->addr_format = FI_ADDR_EFA;
   info->domain_attr->mr_mode = kEfaRegistrationModes | (gpu ? FI_MR_HMEM : 0);
   info->domain_attr->cq_data_size = 4;
+  info->domain_attr->ep_cnt = 256;
   info->ep_attr->max_msg_size = state().settings.max_operation_bytes;
   info->tx_attr->size = state().settings.queue_depth;
   return info;

@@ -36,7 +36,6 @@ class EfaShim {
     std::uint64_t max_registration_bytes = 2 * kGiB;
     /// A larger one fails, as past the limit of locked memory.
     std::uint64_t lockable_bytes = UINT64_MAX;
-    bool registration_cache = false;
   };
   struct Counters {
     std::atomic<std::uint64_t> operations = 0;
@@ -50,7 +49,7 @@ class EfaShim {
     none,
     silent,    ///< Its operations are held, and go out when the fault ends.
     refusing,  ///< Posting says "try again".
-    blocking,  ///< Posting does not return until the fault ends, as in the first write of verbs to a dead address.
+    blocking,  ///< Posting does not return until the fault ends.
     failing,   ///< Its operations complete with an error.
     wedged     ///< The same, and closing an endpoint reports a failure.
   };

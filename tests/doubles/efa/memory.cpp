@@ -24,7 +24,6 @@ struct Dmabuf {
 int close_region(fid* object) {
   const std::lock_guard lock(state().mutex);
   auto* const region = shim_of<ShimRegion>(object);
-  if (--region->users > 0) return 0;
   state().regions.erase(region->key);
   const std::unique_ptr<ShimRegion> closing(region);
   return fi_close(&region->real->fid);
@@ -59,12 +58,6 @@ int register_memory(fid* domain, const fi_mr_attr* request, std::uint64_t flags,
   if (range.iov_len > settings.lockable_bytes) return -FI_ENOMEM;
 
   const auto start = reinterpret_cast<std::uintptr_t>(range.iov_base);
-  for (const auto& [key, known] : state().regions) {
-    if (!settings.registration_cache || !known->covers(start, range.iov_len)) continue;
-    known->users++;
-    *made = known;
-    return 0;
-  }
   const std::uint64_t bytes = std::min<std::uint64_t>(range.iov_len, settings.max_registration_bytes);
   auto* const view = on_gpu ? dynamic_cast<FakeDevices&>(memory::devices()).host_view(range.iov_base, bytes)
                             : static_cast<std::byte*>(range.iov_base);
@@ -74,7 +67,7 @@ int register_memory(fid* domain, const fi_mr_attr* request, std::uint64_t flags,
   if (const int error = fi_mr_reg(owner->real, view, bytes, request->access, 0, key, 0, &real, nullptr)) return error;
   // The descriptor is the key, so that a stale one can be told.
   const fid_mr face{{.ops = &base}, reinterpret_cast<void*>(key), key};
-  *made = state().regions[key] = new ShimRegion{face, real, owner, start, bytes, view, request->access, on_gpu, 1};
+  *made = state().regions[key] = new ShimRegion{face, real, owner, start, bytes, view, request->access, on_gpu};
   return 0;
 }
 

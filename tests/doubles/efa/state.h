@@ -28,7 +28,6 @@ struct ShimRegion : fid_mr {
   std::byte* host_view;
   std::uint64_t access;
   bool on_gpu;
-  int users;
 
   bool covers(std::uintptr_t address, std::uint64_t count) const {
     return address >= start && address - start <= bytes && count <= bytes - (address - start);

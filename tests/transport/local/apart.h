@@ -11,6 +11,7 @@
 #include "base/fd.h"
 #include "doubles/test_gpu.h"
 #include "support/engines.h"
+#include "support/warnings.h"
 
 namespace railyard::test {
 
@@ -96,19 +97,6 @@ struct Apart {
     fflush(nullptr);
     _exit(::testing::Test::HasFailure() ? 1 : 0);
   }
-};
-
-/// Counts the warnings that the library logs while it lives.
-class Warnings {
- public:
-  Warnings() {
-    set_log_sink([this](LogLevel level, std::string_view) { count_ += level == LogLevel::warning ? 1 : 0; });
-  }
-  ~Warnings() { set_log_sink({}); }
-  int count() const { return count_; }
-
- private:
-  std::atomic<int> count_ = 0;
 };
 
 }  // namespace railyard::test

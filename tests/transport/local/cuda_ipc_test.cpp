@@ -80,7 +80,7 @@ TEST_P(CudaIpcAllocators, WritesAndReadsTakeIpcOrSayOnceWhyNot) {
   const bool shareable = GetParam() == Allocator::malloc || GetParam() == Allocator::expandable;
   Apart{0}.run(
       [&](Party& a) {
-        const Warnings warnings;
+        const CaughtWarnings warnings;
         const Tensor tensor(GetParam());
         tensor.store(pattern(kTensorBytes, 1));
         const Region region = a.region(tensor.buffer());
@@ -90,7 +90,7 @@ TEST_P(CudaIpcAllocators, WritesAndReadsTakeIpcOrSayOnceWhyNot) {
         const PeerStats stats = a.peer().stats();
         EXPECT_EQ(stats.transport, "local");
         EXPECT_THAT(stats.reason, HasSubstr(shareable ? "by CUDA IPC" : "cannot take its fastest path: CUDA IPC can"));
-        EXPECT_EQ(warnings.count(), shareable ? 0 : 1);
+        EXPECT_EQ(std::ssize(warnings.all()), shareable ? 0 : 1);
       },
       [](Party& b) {
         const Block& target = b.block(std::string(kTensorBytes, 'x'));

@@ -20,11 +20,11 @@ class LocalMappings : public ::testing::Test {
   }
 
   void expect_staging_because(const std::string& reason) {
-    const Warnings warnings;
+    const CaughtWarnings warnings;
     for (const int seed : {1, 2, 3}) {
       EXPECT_TRUE(lands(source_region(pair_.block(0, pattern(kBytes, seed)).buffer()), pattern(kBytes, seed)));
     }
-    EXPECT_EQ(warnings.count(), 1);
+    EXPECT_EQ(std::ssize(warnings.all()), 1);
     const PeerStats stats = pair_.to_b.stats();
     EXPECT_EQ(stats.transport, "local");
     EXPECT_THAT(stats.reason, HasSubstr(reason));

@@ -1,0 +1,2 @@
+add_library(railyard_verbs_double STATIC verbs_double.cpp queues.cpp)
+target_link_libraries(railyard_verbs_double PUBLIC railyard_doubles railyard_transport)

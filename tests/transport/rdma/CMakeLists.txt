@@ -1,0 +1,1 @@
+railyard_tests(rdma USES railyard_engine railyard_efa_shim railyard_verbs_double)
