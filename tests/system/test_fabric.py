@@ -12,7 +12,7 @@ from test_bench import await_note
 FABRIC = ("--transport", "fabric")
 TCP_PROVIDER = {
     "FI_PROVIDER": "tcp,ofi_rxm",
-    # As railyard sets them on verbs. By default each channel takes tens of megabytes.
+    # By default each channel takes tens of megabytes.
     "FI_UNIVERSE_SIZE": "16",
     "FI_OFI_RXM_BUFFER_SIZE": "256",
     "FI_OFI_RXM_CM_PROGRESS_INTERVAL": "1000",
@@ -46,7 +46,7 @@ def verified(client):
     return result
 
 
-@pytest.mark.parametrize(("program", "tests"), [("conformance", "Fabric/*Host"), ("fabric", "FabricKeys.*")])
+@pytest.mark.parametrize(("program", "tests"), [("conformance", "Fabric/*Host"), ("rdma", "RdmaKeys.*/Fabric")])
 def test_the_suites_pass_on_libfabric_2(railyard_path, second_libfabric, program, tests):
     command = [railyard_path.parent / f"{program}_tests", f"--gtest_filter={tests}"]
     done = subprocess.run(command, env=os.environ | second_libfabric, capture_output=True, text=True, check=False)
