@@ -106,7 +106,7 @@ TEST(Staging, HostMemoryCalledGpuMemoryIsRefused) {
 
 TEST(SlotPool, SecretsGetOnlySlotsThatNoSocketHasEverHad) {
   const Block memory(kHost, std::string(30, '.'));
-  engine::SlotPool pool(memory.memory(), 30, 1);
+  engine::SlotPool pool(memory.memory(), kHost, 30, 1, /*sending=*/true);
   engine::SlotCount held = 0;
   std::vector<engine::SlotPool::Slot> slots;
   std::set<const std::byte*> lent;
@@ -122,7 +122,7 @@ TEST(SlotPool, SecretsGetOnlySlotsThatNoSocketHasEverHad) {
 
 TEST(SlotPool, NeitherOnePeerNorLendingTakesEverySlot) {
   const Block memory(kHost, std::string(30, '.'));
-  engine::SlotPool pool(memory.memory(), 30, 1);
+  engine::SlotPool pool(memory.memory(), kHost, 30, 1, /*sending=*/true);
   engine::SlotCount greedy = 0;
   engine::SlotCount other = 0;
   std::vector<engine::SlotPool::Slot> slots;

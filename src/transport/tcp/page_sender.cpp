@@ -5,9 +5,11 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cerrno>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/units.h"
 
 namespace railyard::transport::tcp {
@@ -21,10 +23,16 @@ bool PageSender::usable() {
   char byte = 0;
   const iovec trial{&byte, 1};
   // A user's pipes share a quota, and a pipe of the default size takes more calls than it saves.
-  if (fcntl(inlet.get(), F_SETPIPE_SZ, static_cast<int>(kMiB)) < 0 || vmsplice(inlet.get(), &trial, 1, 0) != 1 ||
-      read(outlet.get(), &byte, 1) != 1) {
+  if (fcntl(inlet.get(), F_SETPIPE_SZ, static_cast<int>(kMiB)) < 0) {
+    static std::atomic<bool> told = false;
+    if (errno == EPERM && !told.exchange(true)) {
+      log(LogLevel::warning,
+          "some TCP channels copy their chunks once more, since this user may have no further pipe of 1 MiB: "
+          "raise the sysctl fs.pipe-user-pages-soft, or fs.pipe-max-size");
+    }
     return false;
   }
+  if (vmsplice(inlet.get(), &trial, 1, 0) != 1 || read(outlet.get(), &byte, 1) != 1) return false;
   inlet_ = std::move(inlet);
   outlet_ = std::move(outlet);
   return true;
