@@ -254,9 +254,10 @@ void Registry::revoked(const memory::Grant& grant) {
   const std::lock_guard lock(mutex_);
   const auto found = regions_.find(&grant.layout());
   if (found == regions_.end()) return;
-  if (found->second->gone()) regions_.erase(found);
+  const bool closed = found->second->gone();
+  if (closed) regions_.erase(found);
   // A read's own key is a view, and no window is ever opened to one.
-  if (grant.is_view()) return;
+  if (grant.is_view() && !closed) return;
   for (const int event_fd : subscribers_) eventfd_write(event_fd, 1);
 }
 
