@@ -22,6 +22,7 @@ class ReceivingEnd final : public ChannelEnd, transport::ChunkSink {
  private:
   struct Item {
     std::uint64_t bytes = 0;
+    std::uint64_t saved_bytes = 0;  // by compression
     transport::Payload payload = {};
     wire::Verdict verdict = {};
     SlotPool::Slot slot = {};
@@ -75,10 +76,13 @@ class ReceivingEnd final : public ChannelEnd, transport::ChunkSink {
       return fail(Code::protocol, "a chunk of {} bytes in {} pieces is out of bounds", header.bytes,
                   header.extents.size());
     }
-    RY_TRY(check_seal(header));
+    if (header.seal && !setup_.rail.capabilities.carries_sealed_chunks)
+      return fail(Code::protocol, "a chunk is sealed on a rail that carries no such chunks");
+    RY_TRY(Unpacking::check(header, sealer_));
     if (copying_ >= kMostCopying || (on_caller_ && header.bytes > kSmallJobBytes)) return nullptr;
     note_chunk(header.bytes);
-    Item item{.bytes = header.bytes, .notification = header.notification};
+    Item item{
+        .bytes = header.bytes, .saved_bytes = header.bytes - header.wire_bytes(), .notification = header.notification};
     RY_TRY(find_place(header, item));
     const GpuRoute route = route_of(item.payload);
     if (route == GpuRoute::undecided) return nullptr;
@@ -93,13 +97,6 @@ class ReceivingEnd final : public ChannelEnd, transport::ChunkSink {
     }
     begun_++;
     return &items_.emplace_back(std::move(item)).payload;
-  }
-
-  Status check_seal(const wire::ChunkHeader& header) const {
-    if (header.seal ? !setup_.rail.capabilities.carries_sealed_chunks : sealer_.encrypts())
-      return fail(Code::protocol, "a chunk is not sealed as its channel requires");
-    if (header.encoded_bytes > 0) return fail(Code::protocol, "a chunk is compressed");
-    return {};
   }
 
   bool goes_by_slot(const transport::Payload& payload, GpuRoute route) const {
@@ -145,7 +142,7 @@ class ReceivingEnd final : public ChannelEnd, transport::ChunkSink {
     trace::span("scatter", item.since, item.bytes, setup_.end.channel);
     if (!verdict) {
       setup_.owner->with_session([&](Session& session) {
-        session.channels().received(setup_.end.channel, item.bytes);
+        session.channels().received(setup_.end.channel, item.bytes, item.saved_bytes);
         if (item.notification) verdict = session.deliver_rider(*std::move(item.notification));
       });
     }

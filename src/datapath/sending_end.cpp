@@ -16,6 +16,8 @@ using transport::GpuRoute;
 constexpr std::size_t kChunksAhead = 2;
 // A kernel may have to wait for another process's turn on the GPU.
 constexpr std::size_t kGatheredChunksAhead = 4;
+// The codec's kernel also waits for a gap between the program's.
+constexpr std::size_t kEncodedChunksAhead = 8;
 constexpr std::size_t kSmallChunksAhead = 8;
 constexpr std::uint64_t kSmallChunkBytes = 32768;
 constexpr std::chrono::milliseconds kReportWaitingEvery(200);
@@ -30,7 +32,10 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
     JobId job;
     transport::Outgoing out;
     StagePolicy::Steps steps = {};
+    bool on_gpu = false;
     bool gathered_on_gpu = false;
+    bool needs_slot = false;
+    bool compress = false;      // the steps ask for it, and it may shrink
     bool worth_a_slot = false;  // though it could go in place
     GpuRoute route = GpuRoute::undecided;
     bool ready = false;
@@ -42,6 +47,7 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
     wire::Verdict verdict;
     std::optional<std::string> unreachable;
     bool checksummed_in_place = false;
+    StagePolicy::Packed packed = {};
   };
 
   Result<transport::Channel*> open() override {
@@ -101,6 +107,7 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
     if (ahead < kChunksAhead) return true;
     const Item& last = items_.back();
     if (last.chunk->bytes <= kSmallChunkBytes) return ahead < kSmallChunksAhead;
+    if (last.on_gpu && last.steps.compress) return ahead < kEncodedChunksAhead;
     return last.gathered_on_gpu && ahead < kGatheredChunksAhead;
   }
 
@@ -128,7 +135,7 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
       } else if (one.verdict == Code::corrupt && one.checksummed_in_place) {
         channels.mismatched(id);
       } else {
-        channels.finished(id, one.verdict);
+        channels.finished(id, one.verdict, one.packed);
       }
     }
     reports_.clear();
@@ -154,6 +161,7 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
     const bool on_host = target.path.local_device == kHost;
     if (setup_.rail.capabilities.carries_sealed_chunks)
       items_.back().steps = session.channels().steps_for(setup_.end.channel, *chunk);
+    items_.back().on_gpu = !on_host;
     items_.back().gathered_on_gpu = !on_host && !whole;
     items_.back().worth_a_slot = on_host && worth_zero_copy(*chunk) && session.channels().stages_host_memory();
     return true;
@@ -180,41 +188,52 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
   }
 
   Status prepare(Item& item) {
-    transport::Payload& payload = item.out.payload;
-    if (payload.runs.empty()) {
-      schedule::one_side(item.chunk->spans, schedule::Side::remote, item.out.header.extents);
-      schedule::one_side(item.chunk->spans, schedule::Side::local, extents_);
-      payload.grant->resolve(extents_, payload.runs);
-      prefetch_blocks(payload);
-      if (item.steps.seal && is_missing(payload, Access::read))
-        return fail(Code::invalid_argument, "the local buffer is not readable host memory");
-    }
-    if (item.route == GpuRoute::undecided) {
-      item.route = item.out.pull ? GpuRoute::in_place : route_of(payload);
-      if (item.route == GpuRoute::undecided) return {};
-      const bool staged =
-          item.steps.seal || (item.route == GpuRoute::usual ? needs_slot(payload, setup_.rail.capabilities)
-                                                                     : item.route != GpuRoute::in_place);
-      item.worth_a_slot = item.worth_a_slot && !staged && is_readable(payload);
-      item.ready = item.out.pull || !(staged || item.worth_a_slot);
-      if (item.ready) return {};
-    }
-    if (!item.slot) {
-      RY_ASSERT(item.chunk->bytes <= setup_.staging.slot_bytes());
-      transport::Payload staged;
-      auto slot = take_slot(payload.grant->layout().device(), item.route, staged.grant);
-      if (!slot && !item.worth_a_slot) return slot.error();
-      if (slot) item.slot = *std::move(slot);
-      item.out.zero_copy = item.slot && worth_zero_copy(*item.chunk) && SlotPool::mark_zero_copy(item.slot);
-      if (item.worth_a_slot && !item.out.zero_copy) {
-        item.slot.reset();
-        item.ready = true;
-      }
-      if (!item.slot) return {};
-      staged.runs = {{item.slot.get(), item.chunk->bytes}};
-      item.packing.emplace(std::exchange(payload, std::move(staged)), std::span(item.slot.get(), item.chunk->bytes));
-    }
+    if (item.out.payload.runs.empty()) RY_TRY(resolve(item));
+    if (item.route == GpuRoute::undecided) choose_route(item);
+    if (item.route == GpuRoute::undecided) return {};
+    if (!item.ready && !item.packing) RY_TRY(find_slot(item));
+    if (!item.packing) return {};
     RY_ASSIGN(item.ready, item.packing->advance(worker(), setup_.staging));
+    return {};
+  }
+
+  Status resolve(Item& item) {
+    transport::Payload& payload = item.out.payload;
+    schedule::one_side(item.chunk->spans, schedule::Side::remote, item.out.header.extents);
+    schedule::one_side(item.chunk->spans, schedule::Side::local, extents_);
+    payload.grant->resolve(extents_, payload.runs);
+    prefetch_blocks(payload);
+    if (item.steps.seal && is_missing(payload, Access::read))
+      return fail(Code::invalid_argument, "the local buffer is not readable host memory");
+    return {};
+  }
+
+  // Finds whether the chunk goes in place, unless the transport cannot tell yet.
+  void choose_route(Item& item) {
+    const transport::Payload& payload = item.out.payload;
+    item.route = item.out.pull ? GpuRoute::in_place : route_of(payload);
+    if (item.route == GpuRoute::undecided) return;
+    item.needs_slot = item.steps.seal || (item.route == GpuRoute::usual ? needs_slot(payload, setup_.rail.capabilities)
+                                                                        : item.route != GpuRoute::in_place);
+    item.compress = item.steps.compress && may_shrink(payload);
+    item.worth_a_slot = item.worth_a_slot && !item.needs_slot && !item.compress && is_readable(payload);
+    item.ready = item.out.pull || !(item.needs_slot || item.compress || item.worth_a_slot);
+  }
+
+  // A chunk that can go in place does so rather than wait.
+  Status find_slot(Item& item) {
+    RY_ASSERT(item.chunk->bytes <= setup_.staging.slot_bytes());
+    transport::Payload staged;
+    auto slot = take_slot(item.out.payload.grant->layout().device(), item.route, staged.grant);
+    if (!slot && item.needs_slot) return slot.error();
+    if (slot) item.slot = *std::move(slot);
+    item.out.zero_copy = item.slot && worth_zero_copy(*item.chunk) && SlotPool::mark_zero_copy(item.slot);
+    if (item.worth_a_slot && !item.out.zero_copy) item.slot.reset();
+    item.ready = !item.slot && !item.needs_slot;
+    if (!item.slot) return {};
+    staged.runs = {{item.slot.get(), item.chunk->bytes}};
+    item.packing.emplace(std::exchange(item.out.payload, std::move(staged)),
+                         std::span(item.slot.get(), item.chunk->bytes), item.compress);
     return {};
   }
 
@@ -243,8 +262,9 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
     if (handed_ == items_.size() || !items_[handed_].ready) return nullptr;
     Item& item = items_[handed_++];
     trace_stage("wait for the channel", item);
-    if (item.steps.seal) {
+    if (item.packing && (item.steps.seal || item.packing->contents().size() < item.out.header.bytes)) {
       item.packing->seal(sealer_, item.out.header);
+      item.out.payload.runs.front().bytes = item.out.header.wire_bytes();
       trace_stage("seal", item);
     }
     RY_ASSERT(item.out.header.seal || !sealer_.encrypts());
@@ -263,7 +283,9 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
 
   void end_oldest(Report outcome) {
     RY_ASSERT(handed_ > 0);
-    outcome.checksummed_in_place = setup_.rail.capabilities.checksums_in_place && !items_.front().out.header.seal;
+    const wire::ChunkHeader& header = items_.front().out.header;
+    outcome.checksummed_in_place = setup_.rail.capabilities.checksums_in_place && !header.seal;
+    outcome.packed = {items_.front().steps.compress, header.bytes - header.wire_bytes()};
     trace_stage("wait for the verdict", items_.front());
     items_.pop_front();
     handed_--;

@@ -99,6 +99,8 @@ class Worker : public std::enable_shared_from_this<Worker> {
 
   /// For its tasks: the copiers that they share, by GPU.
   std::map<int, std::shared_ptr<memory::Copier>> copiers;
+  /// For its tasks, within one call.
+  std::vector<std::byte> scratch;
 
  private:
   friend class Task;

@@ -70,7 +70,7 @@ Outcome init(abi::Logger logger) {
   return answer([] {
     Status started = Network::start();
     if (!started && must_encrypt(all_variables())) {
-      // If this failed, NCCL would go on in the clear. It fails for good when it asks about the device instead.
+      // If this failed, NCCL would go on in the clear. It is shown a device instead, on which every connection fails.
       log(LogLevel::error, "the NCCL plugin cannot start, and nothing else would encrypt: {}", started.error().message);
       blocks_nccl = true;
       return Status();
@@ -81,11 +81,17 @@ Outcome init(abi::Logger logger) {
   });
 }
 
+Result<const std::vector<Device>*> shown_devices() {
+  static const auto* const unusable = new std::vector(devices_for({{.name = "unusable"}}));
+  const Result<Network*> network = Network::get();
+  if (!network && !blocks_nccl) return network.error();
+  return network ? &(*network)->devices() : unusable;
+}
+
 Outcome count_devices(int* count) {
   return answer([&]() -> Status {
-    const Result<Network*> network = Network::get();
-    if (!network && !blocks_nccl) return network.error();
-    *count = network ? static_cast<int>((*network)->devices().size()) : 1;
+    RY_ASSIGN(const auto* devices, shown_devices());
+    *count = static_cast<int>(devices->size());
     return {};
   });
 }
@@ -93,11 +99,11 @@ Outcome count_devices(int* count) {
 template <int Version>
 Outcome get_properties(int index, abi::Properties<Version>* properties) {
   return answer([&]() -> Status {
-    RY_ASSIGN(const Network* network, Network::get());
-    if (static_cast<std::size_t>(index) >= network->devices().size()) {
+    RY_ASSIGN(const auto* devices, shown_devices());
+    if (static_cast<std::size_t>(index) >= devices->size()) {
       return fail(Code::invalid_argument, "there is no device {}", index);
     }
-    const Device& device = network->devices()[index];
+    const Device& device = (*devices)[index];
     *properties = {.name = device.name.c_str(),
                    .pci_path = device.pci_path.empty() ? nullptr : device.pci_path.c_str(),
                    .guid = static_cast<std::uint64_t>(index),

@@ -211,6 +211,7 @@ void Channels::finished(ChannelId id, wire::Verdict verdict, StagePolicy::Packed
   }
   const std::uint64_t bytes = chunk.bytes;
   scheduler_.acknowledge(id, context_.now);
+  rails_[channel.rail].saved_sending_bytes += packed.saved_bytes;
   stage_.delivered(channel.rail, bytes, packed);
 }
 
@@ -240,7 +241,7 @@ void Channels::received(ChannelId id, std::uint64_t bytes, std::uint64_t saved_b
   Rail& rail = rails_[channel.rail];
   rail.heard = true;
   rail.bytes_received += bytes;
-  stage_.received(channel.rail, saved_bytes);
+  rail.saved_receiving_bytes += saved_bytes;
   const bool doubted = !rail.worked || rail.health.state() == Rail::State::down;
   if (!rail.spec.has_link && doubted && !channel.closing) rails_.connected(channel.rail);
 }

@@ -198,7 +198,9 @@ std::vector<RailStats> Rails::stats() const {
                    .bad_chunks = rail.bad_chunks,
                    .failures = rail.health.failures(),
                    .channels = scheduler_.channels_in_use(id),
-                   .reason = reason_for(rail, meter.total_bytes() > 0)});
+                   .reason = reason_for(rail, meter.total_bytes() > 0),
+                   .wire_bytes_sent = meter.total_bytes() - rail.saved_sending_bytes,
+                   .wire_bytes_received = rail.bytes_received - rail.saved_receiving_bytes});
   }
   return all;
 }

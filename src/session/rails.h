@@ -67,6 +67,9 @@ struct Rail {
   Duration round_trip{};
   Duration least_round_trip{};
   std::uint64_t bytes_received = 0;
+  /// By how much compression has shortened the payload that has landed.
+  std::uint64_t saved_sending_bytes = 0;
+  std::uint64_t saved_receiving_bytes = 0;
   std::uint64_t bad_chunks = 0;
   /// Rises with each chunk that the rail is proved to have changed, and falls with each sound one.
   int distrust = 0;

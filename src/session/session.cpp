@@ -268,8 +268,10 @@ PeerStats Session::stats() const {
   for (const RailStats& rail : stats.rails) {
     stats.bytes_sent += rail.bytes_sent;
     stats.bytes_received += rail.bytes_received;
+    stats.wire_bytes_sent += rail.wire_bytes_sent;
+    stats.wire_bytes_received += rail.wire_bytes_received;
   }
-  channels_.stage().count_into(stats);
+  stats.encrypted = channels_.stage().encrypts();
   ledger_.count_into(stats);
   return stats;
 }

@@ -35,33 +35,10 @@ void StagePolicy::mismatched() { seal_until_ = context_.now + kSealAfterMismatch
 
 void StagePolicy::delivered(RailId rail, std::uint64_t bytes, Packed packed) {
   using Outcome = CompressionSwitch::Outcome;
-  if (packed.saved_bytes > 0) saved_[rail].sending += packed.saved_bytes;
   if (!is_up_to_the_switch(rail, bytes)) return;
   const Outcome tried = packed.saved_bytes > 0 ? Outcome::shrank : Outcome::did_not_shrink;
   switch_.delivered(packed.tried_compressing ? tried : Outcome::not_tried, scheduler_.meter(),
                     rails_[rail].least_round_trip);
-}
-
-void StagePolicy::received(RailId rail, std::uint64_t saved_bytes) {
-  if (saved_bytes > 0) saved_[rail].receiving += saved_bytes;
-}
-
-void StagePolicy::count_into(PeerStats& stats) const {
-  stats.encrypted = encrypt_;
-  for (RailStats& rail : stats.rails) {
-    rail.wire_bytes_sent = rail.bytes_sent;
-    rail.wire_bytes_received = rail.bytes_received;
-    for (const auto& [id, saved] : saved_) {
-      const bool same = rails_[id].spec.nic == rail.name && rails_[id].spec.remote == rail.remote &&
-                        scheduler_.meter(id).total_bytes() == rail.bytes_sent &&
-                        rails_[id].bytes_received == rail.bytes_received;
-      if (!same) continue;
-      rail.wire_bytes_sent = rail.bytes_sent - saved.sending;
-      rail.wire_bytes_received = rail.bytes_received - saved.receiving;
-    }
-    stats.wire_bytes_sent += rail.wire_bytes_sent;
-    stats.wire_bytes_received += rail.wire_bytes_received;
-  }
 }
 
 }  // namespace railyard::engine

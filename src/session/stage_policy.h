@@ -1,7 +1,5 @@
-// Which steps of the stage (datapath/stage.h) the chunks to one peer go through, and what that has saved.
+// Which steps of the stage (datapath/stage.h) the chunks to one peer go through.
 #pragma once
-
-#include <map>
 
 #include "session/compression.h"
 #include "session/rails.h"
@@ -32,16 +30,8 @@ class StagePolicy {
   void mismatched();
   /// Comes after the scheduler has acknowledged the chunk.
   void delivered(RailId rail, std::uint64_t bytes, Packed packed);
-  void received(RailId rail, std::uint64_t saved_bytes);
-  /// Adds the wire bytes, and whether they are encrypted.
-  void count_into(PeerStats& stats) const;
 
  private:
-  struct Saved {
-    std::uint64_t sending = 0;
-    std::uint64_t receiving = 0;
-  };
-
   bool is_up_to_the_switch(RailId rail, std::uint64_t bytes) const;
 
   const Context& context_;
@@ -51,7 +41,6 @@ class StagePolicy {
   Compress compress_ = Compress::off;
   CompressionSwitch switch_;
   Time seal_until_;
-  std::map<RailId, Saved> saved_;
 };
 
 }  // namespace railyard::engine

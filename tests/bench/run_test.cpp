@@ -100,7 +100,7 @@ TEST_F(BenchRun, ASoakOnGpusPasses) {
 
 TEST(SoakRing, AByteThatChangesWhileItsBufferRestsIsCaught) {
   const Engine engine = must(Engine::create({.listen = "127.0.0.1:0"}));
-  Ring ring = must(Ring::make(engine, 10'000, kHost, 1));
+  Ring ring = must(Ring::make(engine, {.size_bytes = 10'000}, kHost, 1));
   must(ring.advance(5000));
   static_cast<std::byte*>(ring.in_use().data)[4999] ^= std::byte{1};
   for (std::size_t i = 1; i < Ring::kBuffers; ++i) must(ring.advance(10'000));

@@ -35,6 +35,10 @@ class Conformance : public ::testing::TestWithParam<Way> {
  protected:
   void SetUp() override;
 
+  /// Data that the way compresses, if it compresses at all.
+  static std::string pattern(std::size_t bytes, std::uint64_t seed) {
+    return GetParam().config.compress == "on" ? shrinking_pattern(bytes, seed) : test::pattern(bytes, seed);
+  }
   const Block& on_a(const std::string& contents) { return pair_->block(GetParam().device_a, contents); }
   const Block& on_b(const std::string& contents) { return pair_->block(GetParam().device_b, contents); }
   Engine& a() { return pair_->a; }

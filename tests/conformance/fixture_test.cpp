@@ -44,6 +44,8 @@ TEST_P(Conformance, TheStatisticsNameTheTransportAndCountTheBytes) {
   EXPECT_EQ(stats.transport, GetParam().config.transport);
   EXPECT_FALSE(stats.reason.empty());
   EXPECT_EQ(stats.bytes_sent, kBytes);
+  EXPECT_EQ(stats.wire_bytes_sent < kBytes, GetParam().config.compress == "on");
+  EXPECT_EQ(stats.encrypted, GetParam().config.encrypt.value_or(false));
   EXPECT_EQ(stats.transfers_completed, 1U);
   for (const RailStats& rail : stats.rails) {
     EXPECT_TRUE(rail.transport == stats.transport || rail.bytes_sent == 0) << rail.name;

@@ -8,12 +8,12 @@ namespace railyard::test {
 namespace {
 
 __attribute__((no_sanitize("thread"))) void scribble(const Buffer& buffer, char value) {
-  for (std::size_t at = 0; at < buffer.bytes; at += 4096) static_cast<volatile char*>(buffer.data)[at] = value;
+  for (std::size_t at = 1; at < buffer.bytes; at += 4096) static_cast<volatile char*>(buffer.data)[at] = value;
 }
 
-TEST(ChangingMemory, ASourceThatItsOwnerRewritesTakesNoRailDown) {
-  EnginePair pair;
-  const Block& source = pair.block(kHost, pattern(2 << 20, 1));
+void rewrite_the_source_meanwhile(const Config& config) {
+  EnginePair pair(config);
+  const Block& source = pair.block(kHost, shrinking_pattern(2 << 20, 1));
   const Region local = must(pair.a.register_memory(source.buffer()));
   const Region remote = must(pair.b.register_memory(pair.block(kHost, pattern(2 << 20, 2)).buffer()));
   const Buffer buffer = source.buffer();
@@ -22,6 +22,12 @@ TEST(ChangingMemory, ASourceThatItsOwnerRewritesTakesNoRailDown) {
   });
   for (int i = 0; i < 40; i++) finish(pair.to_b.write(local, remote.descriptor()));
   EXPECT_EQ(pair.to_b.stats().rails.at(0).failures, 0U);
+}
+
+TEST(ChangingMemory, ASourceThatItsOwnerRewritesTakesNoRailDown) {
+  rewrite_the_source_meanwhile({});
+  rewrite_the_source_meanwhile({.compress = "on"});
+  rewrite_the_source_meanwhile({.encrypt = true});
 }
 
 TEST(ChangingMemory, SpansWhoseDestinationsOverlapStillLand) {

@@ -63,6 +63,25 @@ TEST_P(HeldStream, AReceiveOfAnySizeEndsAndTheStreamSeesItsBytes) {
   }
 }
 
+TEST_P(HeldStream, CompressedChunksGoBothWaysWhileNoKernelCanBeLaunched) {
+  pair.emplace(Config{.compress = "on", .encrypt = true});
+  stream = gpu().make_stream();
+  const Block& from = pair->block(0, shrinking_pattern(kHeldBytes, 1));
+  const Block& into = blank(0);
+  const Stream idle = gpu().make_stream();
+  const Region source = must(pair->b.register_memory(from.buffer()));
+  const Region destination = must(pair->a.register_memory(into.buffer()));
+  const Transfer gate = must(pair->to_b.recv(blank(kHost, 1).buffer()));
+  gpu().delay(idle, kUntilBlocked);
+  const Transfer read = must(pair->to_b.read(destination, source.descriptor(), {.stream = idle}));
+  hold_and_block(gate);
+  finish(read);
+  finish(pair->to_a.send(blank(kHost, 1).buffer()));
+  blocker.get();
+  EXPECT_TRUE(same_bytes(into.load(), shrinking_pattern(kHeldBytes, 1)));
+  EXPECT_LT(pair->to_b.stats().wire_bytes_received, kHeldBytes * 4 / 5);
+}
+
 TEST_P(HeldStream, ASendThatStillWaitsForItsStreamEnds) {
   connect("tcp");
   const Block& from = blank(0);

@@ -2,6 +2,7 @@
 #include "datapath/stage.h"
 
 #include "base/units.h"
+#include "doubles/fake_devices.h"
 #include "support/engines.h"
 
 namespace railyard::test {
@@ -36,6 +37,86 @@ TEST(Encryption, ARefusedChunkLeavesTheNoncesInStep) {
   finish(pair.to_b.write(local, remote.descriptor()));
   EXPECT_TRUE(same_bytes(there.load(), pattern(1000, 1)));
   EXPECT_EQ(pair.to_b.stats().rails.at(0).bad_chunks, 0U);
+}
+
+// Whether a write from the first engine to the second was compressed.
+bool is_compressed(const Config& first, const Config& second, const std::string& data = shrinking_pattern(kMiB, 1)) {
+  EnginePair pair(first, second);
+  const Block& there = pair.block(kHost, std::string(data.size(), '.'));
+  const Region remote = must(pair.b.register_memory(there.buffer()));
+  finish(pair.to_b.write(must(pair.a.register_memory(pair.block(kHost, data).buffer())), remote.descriptor()));
+  EXPECT_TRUE(same_bytes(there.load(), data));
+  const PeerStats sender = pair.to_b.stats();
+  EXPECT_EQ(sender.bytes_sent, data.size());
+  EXPECT_EQ(sender.wire_bytes_sent, pair.to_a.stats().wire_bytes_received);
+  return sender.wire_bytes_sent < sender.bytes_sent;
+}
+
+TEST(Compression, TheSenderDecidesUnlessTheReceiverRefuses) {
+  EXPECT_TRUE(is_compressed({.compress = "on"}, {}));
+  EXPECT_TRUE(is_compressed({.compress = "on"}, {.encrypt = true}));
+  EXPECT_FALSE(is_compressed({.compress = "on"}, {.compress = "off"}));
+  EXPECT_FALSE(is_compressed({.encrypt = true}, {.compress = "on"}));
+  EXPECT_FALSE(is_compressed({}, {})) << "on loopback";
+  EXPECT_FALSE(is_compressed({.compress = "on"}, {}, pattern(kMiB, 1)));
+}
+
+class CompressionOnGpus : public GpuTest {};
+RY_TEST_ON_EACH_GPU(CompressionOnGpus);
+
+TEST_P(CompressionOnGpus, PagedBlocksAtOddOffsetsGoBetweenAnyKindsOfMemory) {
+  constexpr std::uint64_t kBlock = 32 * kKiB + 2;
+  constexpr std::uint64_t kBlocks = 64;
+  // Half of it shrinks, so that chunks of both kinds share the channel.
+  const std::string data = shrinking_pattern(kBlock * kBlocks, 1) + pattern(kBlock * kBlocks + 1, 2);
+  std::string expected(data.size() + 3, '.');
+  std::vector<Span> spans;
+  for (std::uint64_t block = 0; block < 2 * kBlocks; block++) {
+    spans.push_back({1 + block * kBlock, 3 + block * 37 % (2 * kBlocks) * kBlock, kBlock});
+    expected.replace(spans.back().remote_offset, kBlock, data, spans.back().local_offset, kBlock);
+  }
+  EnginePair pair({.compress = "on"});
+  for (const auto& [from, to] : {std::pair(0, 0), {0, kHost}, {kHost, 0}, {kHost, kHost}}) {
+    const Block& there = pair.block(to, std::string(expected.size(), '.'));
+    const Region remote = must(pair.b.register_memory(there.buffer()));
+    const std::uint64_t before = pair.to_b.stats().wire_bytes_sent;
+    finish(pair.to_b.write(must(pair.a.register_memory(pair.block(from, data).buffer())), remote.descriptor(), spans));
+    EXPECT_TRUE(same_bytes(there.load(), expected)) << from << " to " << to;
+    EXPECT_LT(pair.to_b.stats().wire_bytes_sent - before, data.size() * 19 / 20);
+  }
+}
+
+TEST(Compression, AGpuThatFailsOrStallsInTheCodecEndsOnlyItsTransfer) {
+  for (const bool at_source : {true, false}) {
+    FakeDevices gpus;
+    EnginePair pair({.compress = "on"});
+    const Block& here = pair.block(at_source ? 0 : kHost, shrinking_pattern(4 * kMiB, 1));
+    const Region local = must(pair.a.register_memory(here.buffer()));
+    const Region remote =
+        must(pair.b.register_memory(pair.block(at_source ? kHost : 0, pattern(4 * kMiB, 2)).buffer()));
+    gpus.pause_copies();
+    const Transfer stalled = must(pair.to_b.write(local, remote.descriptor()));
+    EXPECT_TRUE(eventually([&] { return gpus.codec_jobs() > 0; }));
+    stalled.cancel();
+    EXPECT_TRUE(fails(stalled.wait(Seconds(0.2)), Code::timeout)) << "the GPU may still touch the memory";
+    gpus.resume_copies();
+    EXPECT_TRUE(fails(stalled.wait(kPatience), Code::cancelled));
+    gpus.fail_copies();
+    EXPECT_TRUE(fails(outcome(pair.to_b.write(local, remote.descriptor())), Code::device));
+    finish(pair.to_b.notify("the peer is still there"));
+  }
+}
+
+TEST(Unpacking, AHeaderWhoseSizesOrSealCannotBeRightIsRefused) {
+  const wire::Sealer plain;
+  const wire::Sealer encrypting = must(wire::Sealer::encrypting({wire::Cipher::Kind::chacha20_poly1305, {1}}));
+  const auto check = engine::Unpacking::check;
+  EXPECT_TRUE(check({.bytes = 1000}, plain).ok());
+  EXPECT_TRUE(check({.bytes = 1000, .seal = wire::Seal(), .encoded_bytes = 800}, encrypting).ok());
+  EXPECT_TRUE(fails(check({.bytes = 1000}, encrypting), Code::protocol, "seal"));
+  EXPECT_TRUE(fails(check({.bytes = 1000, .encoded_bytes = 800}, plain), Code::protocol, "seal"));
+  for (const std::uint32_t encoded : {1U, 1000U, UINT32_MAX})
+    EXPECT_TRUE(fails(check({.bytes = 1000, .seal = wire::Seal(), .encoded_bytes = encoded}, plain), Code::protocol));
 }
 
 TEST(Unpacking, AChunkWithABrokenSealDoesNotTouchItsDestination) {

@@ -1,10 +1,14 @@
-// A TCP channel's receiving end, fed in pieces. Only the blocks of a view into its region may change.
+// A TCP channel's receiving end and the stage above it, fed in pieces. Only the blocks of a view into its region may
+// change.
 #include <fuzzer/FuzzedDataProvider.h>
 #include <sys/socket.h>
 
 #include <deque>
 
 #include "base/error.h"
+#include "base/units.h"
+#include "codec/codec.h"
+#include "datapath/stage.h"
 #include "transport/tcp/ends.h"
 
 namespace railyard {
@@ -14,16 +18,35 @@ constexpr memory::Extent kView{64, 100, 8, 200};
 
 class Sink final : public transport::ChunkSink {
  public:
+  explicit Sink(wire::Sealer sealer) : sealer_(std::move(sealer)) {}
+
   Result<const transport::Payload*> begin(const wire::ChunkHeader& header) override {
     const auto bytes = view_->checked_size(header.extents);
     if (header.bytes == 0 || header.bytes > transport::tcp::kMaxBlocks || (bytes && *bytes != header.bytes)) {
       return Error{Code::protocol, "out of bounds"};
     }
+    RY_TRY(engine::Unpacking::check(header, sealer_));
     payload_ = {bytes ? view_ : nullptr};
     if (bytes) view_->resolve(header.extents, payload_.runs);
+    if (bytes && header.seal) {
+      slot_ = std::vector<std::byte>(header.bytes);  // no larger, so that the sanitizer sees an overrun
+      const transport::Payload staged{view_, {{slot_.data(), header.wire_bytes()}}};
+      unpacking_.emplace(std::exchange(payload_, staged), slot_, header, begun_);
+    }
+    begun_++;
     return &payload_;
   }
-  void end(wire::Verdict failure) override { verdicts_.push_back(payload_.grant ? failure : Code::out_of_range); }
+  void end(wire::Verdict failure) override {
+    static engine::Worker worker(*Poller::make(), {});
+    static engine::Staging staging(kMiB, {}, 0);
+    if (unpacking_ && !failure) {
+      const Result<bool> done = unpacking_->advance(sealer_, worker, staging);
+      RY_ASSERT(!done || *done);
+      if (!done) failure = done.error().code;
+    }
+    unpacking_.reset();
+    verdicts_.push_back(payload_.grant ? failure : Code::out_of_range);
+  }
   std::optional<wire::Verdict> take_verdict() override {
     if (verdicts_.empty()) return std::nullopt;
     const wire::Verdict verdict = verdicts_.front();
@@ -46,10 +69,29 @@ class Sink final : public transport::ChunkSink {
                                       Access::write),
       Access::write, std::vector{kView});
   transport::Payload payload_;
+  wire::Sealer sealer_;
+  std::vector<std::byte> slot_;
+  std::optional<engine::Unpacking> unpacking_;
+  std::uint64_t begun_ = 0;
   std::deque<wire::Verdict> verdicts_;
 };
 
-std::string well_formed_chunk(FuzzedDataProvider& input, wire::Cipher& cipher) {
+// A true encoding with some bytes changed, sealed as a faulty peer would seal it.
+std::string sealed_payload(FuzzedDataProvider& input, wire::Sealer& sealer, wire::ChunkHeader& header) {
+  std::string plain = input.ConsumeRandomLengthString(header.bytes);
+  plain.resize(header.bytes, 'x');
+  const memory::Run whole{reinterpret_cast<std::byte*>(plain.data()), plain.size()};
+  std::string payload = plain;
+  header.encoded_bytes = codec::encode({&whole, 1}, std::as_writable_bytes(std::span(payload))).value_or(0);
+  if (input.ConsumeBool()) header.encoded_bytes = input.ConsumeIntegralInRange(0U, header.bytes + 1);
+  payload.resize(header.wire_bytes());
+  while (!payload.empty() && input.ConsumeBool())
+    payload[input.ConsumeIntegralInRange<std::size_t>(0, payload.size() - 1)] = input.ConsumeIntegral<char>();
+  header.seal = sealer.seal(std::as_writable_bytes(std::span(payload)));
+  return payload;
+}
+
+std::string well_formed_chunk(FuzzedDataProvider& input, wire::Cipher& cipher, wire::Sealer& sealer) {
   wire::ChunkHeader header;
   header.extents.resize(input.ConsumeIntegralInRange(1, 20));
   for (memory::Extent& extent : header.extents) {
@@ -57,9 +99,11 @@ std::string well_formed_chunk(FuzzedDataProvider& input, wire::Cipher& cipher) {
               input.ConsumeIntegralInRange(0U, 4U), input.ConsumeIntegralInRange(0U, 255U)};
     header.bytes += extent.bytes * extent.count;
   }
+  const std::string payload = input.ConsumeBool() ? sealed_payload(input, sealer, header)
+                                                  : std::string(header.bytes + sizeof(std::uint64_t), 'x');
   std::string frame;
   transport::tcp::append_chunk_frame(cipher, header, frame);
-  return frame + std::string(header.bytes + sizeof(std::uint64_t), 'x');
+  return frame + payload;
 }
 
 }  // namespace
@@ -75,11 +119,14 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   wire::Cipher cipher(kKind, {1});
   const auto receiver = transport::tcp::make_receiver(
       {Fd(ends[1]), std::make_unique<wire::Ciphers>(kKind, wire::Secret{2}, wire::Secret{1})});
-  Sink sink;
+  const bool encrypt = input.ConsumeBool();
+  const auto make_sealer = [&] { return encrypt ? *wire::Sealer::encrypting(cipher) : wire::Sealer(); };
+  wire::Sealer sealer = make_sealer();
+  Sink sink(make_sealer());
   std::string unsent;
   for (Result activity = transport::Activity::idle; activity && input.remaining_bytes() > 0;) {
     if (unsent.empty())
-      unsent = input.ConsumeBool() ? well_formed_chunk(input, cipher) : input.ConsumeRandomLengthString();
+      unsent = input.ConsumeBool() ? well_formed_chunk(input, cipher, sealer) : input.ConsumeRandomLengthString();
     const std::size_t piece =
         input.ConsumeBool() ? unsent.size() : input.ConsumeIntegralInRange<std::size_t>(0, unsent.size());
     unsent.erase(0, std::max<ssize_t>(send(sender.get(), unsent.data(), piece, 0), 0));

@@ -86,12 +86,14 @@ TEST_F(NcclPlugin, WithEncryptionAndAKeyNoSecretGoesThroughNccl) {
   first.close_listen(listener);
 }
 
-// NCCL passes over a plugin whose `init` fails or that has no device, but stops if it cannot learn about a device.
+// NCCL passes over a plugin whose `init` fails, or that cannot describe a device, and goes on in the clear.
 TEST_F(NcclPlugin, OneThatMustEncryptAndCannotStartLeavesNcclNoOtherNetwork) {
   variables.set("RAILYARD_ENCRYPT", "1");
   variables.set("NCCL_SOCKET_IFNAME", "=nosuch0");
   Net& net = new_rank();
-  EXPECT_TRUE(fails_with(Outcome::invalid_argument, "before its init had succeeded", [&] { net.devices(); }));
+  EXPECT_FALSE(net.devices().empty());
+  abi::Handle handle;
+  EXPECT_TRUE(fails_with(Outcome::invalid_argument, "before its init had succeeded", [&] { net.listen(handle); }));
 }
 
 TEST_F(NcclPlugin, ASimpleReceiveIsWrittenInPlaceUnlessNcclHasStoppedMarkingThePolledOnes) {

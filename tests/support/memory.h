@@ -26,6 +26,15 @@ __attribute__((no_sanitize("address", "thread", "undefined"))) inline std::strin
   return data;
 }
 
+/// The same as bf16 values with only a few exponents, which compression shrinks.
+__attribute__((no_sanitize("address", "thread", "undefined"))) inline std::string shrinking_pattern(
+    std::size_t bytes, std::uint64_t seed) {
+  std::string data = pattern(bytes, seed);
+  char* const out = data.data();
+  for (std::size_t at = 1; at < bytes; at += 2) out[at] = static_cast<char>((out[at] & 0x81) | 0x3c);
+  return data;
+}
+
 /// Like EXPECT_EQ, but says only where two large strings first differ.
 inline ::testing::AssertionResult same_bytes(const std::string& actual, const std::string& expected) {
   if (actual == expected) return ::testing::AssertionSuccess();

@@ -5,8 +5,7 @@
 
 namespace railyard::bench {
 
-Result<Ring> Ring::make(const Engine& engine, std::uint64_t size_bytes, int device, std::uint64_t seed) {
-  const Params largest{.size_bytes = size_bytes};
+Result<Ring> Ring::make(const Engine& engine, const Params& largest, int device, std::uint64_t seed) {
   Ring ring(Payload(largest, seed));
   for (std::size_t i = 0; i < kBuffers; ++i) {
     RY_ASSIGN(const Buffer buffer, allocate(Payload::destination_bytes(largest), device));

@@ -20,8 +20,8 @@ class Ring {
     std::uint64_t used_bytes = 0;
   };
 
-  /// For transfers of up to `size_bytes`, from a source filled with `seed`.
-  static Result<Ring> make(const Engine& engine, std::uint64_t size_bytes, int device, std::uint64_t seed);
+  /// For transfers of up to the size of `largest`, and of its data, from a source filled with `seed`.
+  static Result<Ring> make(const Engine& engine, const Params& largest, int device, std::uint64_t seed);
 
   /// Moves on to the buffer that has rested longest, for a transfer that covers `bytes` of it. Fails if it has changed.
   Status advance(std::uint64_t bytes);

@@ -85,7 +85,7 @@ class Soaker {
 
     for (std::uint64_t flow = 0; flow < params_.inflight; ++flow) {
       for (auto* ends : {&initiators_, &targets_}) {
-        RY_ASSIGN(Ring ring, Ring::make(conversation_.engine(), params_.size_bytes, device, peer_seed));
+        RY_ASSIGN(Ring ring, Ring::make(conversation_.engine(), largest, device, peer_seed));
         ends->emplace_back(*side_, counts_, flow, std::move(ring));
       }
     }
