@@ -72,15 +72,35 @@ __device__ T& as(uint8_t* bytes) {
   return *reinterpret_cast<T*>(bytes);
 }
 
-/// A load may still be in flight until finish_loads().
-template <bool kLoading, class T>
-__device__ void move_word(uint8_t* shared, uint8_t* global) {
-  if constexpr (!kLoading) {
-    as<T>(global) = as<T>(shared);
-  } else if constexpr (sizeof(T) >= 4) {
-    __pipeline_memcpy_async(shared, global, sizeof(T));
+/// Moves `bytes` as words of type T, which the lanes take in turn. Each call of `next` gives the address in global
+/// memory of this lane's next word. Loads may still be in flight until finish_loads().
+template <bool kLoading, class T, class Next>
+__device__ void move_words(uint8_t* shared, uint32_t bytes, Next next) {
+  constexpr uint32_t kStep = kLanes * sizeof(T);
+  if constexpr (kLoading && sizeof(T) < 4) {
+    // Words this small cannot be loaded asynchronously, so a lane starts many loads before it waits for the first.
+    constexpr uint32_t kBatch = 16;
+    for (uint32_t at = lane() * sizeof(T); at < bytes; at += kBatch * kStep) {
+      uint32_t words[kBatch];
+      RY_PRAGMA(unroll)
+      for (uint32_t i = 0; i < kBatch; i++) {
+        uint8_t* const global = next();
+        words[i] = at + i * kStep < bytes ? __ldg(&as<T>(global)) : 0;
+      }
+      RY_PRAGMA(unroll)
+      for (uint32_t i = 0; i < kBatch; i++) {
+        if (at + i * kStep < bytes) as<T>(shared + at + i * kStep) = words[i];
+      }
+    }
   } else {
-    as<T>(shared) = __ldg(&as<T>(global));
+    RY_PRAGMA(unroll 4)
+    for (uint32_t at = lane() * sizeof(T); at < bytes; at += kStep) {
+      if constexpr (kLoading) {
+        __pipeline_memcpy_async(shared + at, next(), sizeof(T));
+      } else {
+        as<T>(next()) = as<T>(shared + at);
+      }
+    }
   }
 }
 
@@ -92,10 +112,12 @@ __device__ inline void finish_loads() {
 
 template <bool kLoading, class T>
 __device__ void move_contiguous(uint8_t* shared, uint8_t* global, uint32_t bytes) {
-  RY_PRAGMA(unroll 8)
-  for (uint32_t at = lane() * sizeof(T); at < bytes; at += kLanes * sizeof(T)) {
-    move_word<kLoading, T>(shared + at, global + at);
-  }
+  global += lane() * sizeof(T);
+  move_words<kLoading, T>(shared, bytes, [&] {
+    uint8_t* const word = global;
+    global += kLanes * sizeof(T);
+    return word;
+  });
 }
 
 /// Moves `bytes` of a run, from `offset` bytes into `block` on. Every address and size is a multiple of a T.
@@ -108,14 +130,14 @@ __device__ void move_blocks(uint8_t* shared, const CodecRun& run, uint8_t* block
   offset += lane() * sizeof(T);
   block += offset / run.block_bytes * run.stride;
   offset %= run.block_bytes;
-  RY_PRAGMA(unroll 4)
-  for (uint32_t at = lane() * sizeof(T); at < bytes; at += kStep) {
-    move_word<kLoading, T>(shared + at, block + offset);
+  move_words<kLoading, T>(shared, bytes, [&] {
+    uint8_t* const word = block + offset;
     offset += remainder;
     const bool wraps = offset >= run.block_bytes;
     offset -= wraps ? run.block_bytes : 0;
     block += whole_blocks + (wraps ? run.stride : 0);
-  }
+    return word;
+  });
 }
 
 /// Moves what a run holds of the tile that is the message's bytes from `begin` to `end`.
