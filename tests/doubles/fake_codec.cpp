@@ -1,5 +1,6 @@
 #include "doubles/fake_codec.h"
 
+#include <utility>
 #include <vector>
 
 #include "base/error.h"

@@ -1,9 +1,11 @@
 // Messages that between them take every path of the codec, and ways to lay them out and to damage their encodings.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <random>
+#include <stdexcept>
 #include <vector>
 
 #include "codec/choice.h"
