@@ -33,7 +33,7 @@ def main() -> None:
     arguments.folder.mkdir(parents=True, exist_ok=True)
 
     # Most CPUs are slow in bf16, so the model runs in fp32 and its results are rounded.
-    model = AutoModelForCausalLM.from_pretrained(arguments.model).float()
+    model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32)
     tokens = AutoTokenizer.from_pretrained(arguments.model)(TEXT.read_text(), return_tensors="pt").input_ids
     parameters = list(model.model.layers[EVERY_NTH_LAYER // 2 :: EVERY_NTH_LAYER].parameters())
     save(arguments.folder / "weights.bin", parameters)
