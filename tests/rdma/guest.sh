@@ -59,11 +59,11 @@ scenario_failover() {
   return $status
 }
 
-# The kernel finishes the removal only once the engine has closed the device, so this scenario comes last.
+# A soft-RoCE device goes with its link. The kernel finishes that only once the engine has closed it, so this comes last.
 scenario_removal() {
   start_bench 6
   await_note removal GB/s
-  rdma link delete rxe1 &
+  ip link delete rail1 &
   wait "$client"
 }
 
