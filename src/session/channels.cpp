@@ -64,7 +64,7 @@ void Channels::settle() {
 void Channels::open_for_demand() {
   scheduler_.for_each_demand([&](const schedule::Scheduler::Demand& demand) {
     tuning_.saw_demand(demand.bytes);
-    if (slow_to_open_ && !crowded()) open_for_failover(demand.able);
+    if (slow_to_open_ && context_.now < failing_over_until_ && !crowded()) open_for_failover(demand.able);
     const std::size_t rails = demand.rails.size();
     std::size_t wanted = (demand.bytes + kDemandBytesPerChannel - 1) / kDemandBytesPerChannel;
     if (context_.options.policy == schedule::Policy::round_robin) wanted = std::max(wanted, rails);
@@ -176,6 +176,7 @@ const schedule::Chunk* Channels::take(ChannelId id) {
   if (chunk == nullptr) return nullptr;
   if (was_empty) channel.last_life = channel.last_verdict = context_.now;
   channel.last_used = context_.now;
+  channel.used = true;
   latest_[1] = id;
   return chunk;
 }
@@ -231,6 +232,7 @@ void Channels::unreachable(ChannelId id, const std::string& reason) {
 void Channels::alive(ChannelId id) {
   Sending& channel = sending_.at(id);
   rails_[channel.rail].heard = true;
+  channel.probing = !channel.open;
   if (!channel.closing) channel.last_life = context_.now;
 }
 
@@ -250,9 +252,10 @@ void Channels::tell_crowded() {
   if (receiving()) context_.stream.send(wire::Crowded{});
 }
 
-Duration Channels::idle_limit(const RailSpec& spec) const {
+Duration Channels::idle_limit(const Sending& channel) const {
+  const RailSpec& spec = rails_[channel.rail].spec;
   if (context_.io.crowded() || context_.peer_crowded) return std::chrono::milliseconds(100);
-  return std::chrono::seconds(spec.costly_channels || spec.has_queue_pairs ? 3600 : 10);
+  return std::chrono::seconds(spec.costly_channels || (spec.has_queue_pairs && channel.used) ? 3600 : 10);
 }
 
 bool Channels::unsettled() const {
@@ -291,7 +294,7 @@ void Channels::check(ChannelId id, Sending& channel) {
     // Transfers do not wait long for a guess. It is probed with full patience once they have gone on without it.
     const bool guess = spec.unproved && !rails_[channel.rail].worked;
     slow_to_open_ |= late && !guess;
-    if ((late && guess) || now - channel.last_life >= within_timeout(spec.open_timeout, 0.8))
+    if ((late && guess && channel.probing) || now - channel.last_life >= within_timeout(spec.open_timeout, 0.8))
       failed(id, {Code::unreachable, "a channel did not open in time"});
     return;
   }
@@ -302,7 +305,7 @@ void Channels::check(ChannelId id, Sending& channel) {
   };
   // It shows life but finishes nothing, and the progress of others hides that from the peer timeout.
   const bool left_behind = jobs_.last_progress() - channel.last_verdict >= context_.options.peer_timeout / 2;
-  if (chunks.empty() ? now - channel.last_used >= idle_limit(spec)
+  if (chunks.empty() ? now - channel.last_used >= idle_limit(channel)
                      : left_behind || std::ranges::any_of(chunks, overdue)) {
     close(id);
   } else if (!chunks.empty() && now - channel.last_life >= kAskKernelAfter) {
@@ -400,7 +403,7 @@ void Channels::failed(ChannelId id, const Error& why) {
   if (why.code == Code::limit || why.code == Code::corrupt) jobs_.hindered(why);
   if (why.code == Code::limit && !channel.open && rails_[channel.rail].spec.has_queue_pairs) {
     refusals_++;
-    refused_since_ = std::min(refused_since_, context_.now);
+    if (refused_since_ == kNever || context_.now > refused_until_ + kLongestShortage) refused_since_ = context_.now;
   }
   // Busy peers may keep a NIC's queue pairs for long, and another rail or TCP is better than waiting for them.
   const bool exhausted =
@@ -417,8 +420,11 @@ void Channels::failed(ChannelId id, const Error& why) {
              ++rails_[channel.rail].stalls < kCongestedStallsBeforeFailing) {
     log(LogLevel::debug, "a channel on {} did not open, which congestion explains", rails_[channel.rail].spec.nic);
   } else if (!idle) {
+    const bool was_usable = rails_[channel.rail].usable;
     rails_.failed(channel.rail, why.message);
     const RailSpec& spec = rails_[channel.rail].spec;
+    if (spec.fails_unnoticed && (!spec.unproved || rails_[channel.rail].worked) && was_usable)
+      failing_over_until_ = context_.now + spec.open_timeout;
     if (spec.fails_unnoticed && channel.open) close_idle(spec.traits.tier);
     if (!spec.has_link && channel.open) return close(id, why.message);
   }

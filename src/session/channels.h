@@ -100,6 +100,8 @@ class Channels {
     RailId rail = 0;
     bool running = false;  // the SessionIo has this end
     bool open = false;     // and the scheduler knows it
+    bool probing = false;  // both ends are made, and only the rail itself keeps it from opening
+    bool used = false;     // it has taken a chunk
     bool closing = false;
     bool peer_stopped = false;
     bool merely_slow = false;  // its chunks are taken over, and do not count as retries
@@ -118,7 +120,7 @@ class Channels {
   void open(RailId rail);
   std::size_t count(RailId rail) const;
   bool crowded() const;
-  Duration idle_limit(const RailSpec& spec) const;
+  Duration idle_limit(const Sending& channel) const;
   Duration within_timeout(Duration wait, double share) const;
   void check(ChannelId id, Sending& channel);
   void stalled(ChannelId id, const Error& why);
@@ -145,6 +147,7 @@ class Channels {
   Time refused_until_;
   Time refused_since_ = kNever;  // no channel has opened since a NIC had no queue pair for one
   std::size_t refusals_ = 0;
+  Time failing_over_until_;  // a rail that fails unnoticed has just failed
   bool replan_ = false;
   bool peer_silent_ = false;
   bool slow_to_open_ = false;  // a channel is slow to open, so one is opened on every rail

@@ -61,7 +61,8 @@ class ChunkSource : public Port {
   virtual void finished(wire::Verdict verdict) = 0;
   /// Ends that chunk without having moved any of it: this rail cannot reach its memory, and a slower one takes over.
   virtual void unreachable(std::string reason) = 0;
-  /// Something has moved, short of a verdict. A channel that holds chunks and shows no life fails.
+  /// Something has moved, short of a verdict. A channel that holds chunks and shows no life fails. Before opened(), it
+  /// says that both ends are made and the rail is being tried.
   virtual void alive() = 0;
 
  protected:

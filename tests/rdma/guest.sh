@@ -61,8 +61,9 @@ scenario_failover() {
 
 # A soft-RoCE device goes with its link. The kernel finishes that only once the engine has closed it, so this comes last.
 scenario_removal() {
-  start_bench 6
+  start_bench 8
   await_note removal GB/s
+  sleep 2
   ip link delete rail1 &
   wait "$client"
 }

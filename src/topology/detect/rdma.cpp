@@ -30,7 +30,8 @@ RdmaPort read_port(const std::string& folder, bool is_efa, bool quick) {
 bool is_marked_for_nvswitch(const std::string& device_folder, const Nic& nic) {
   if (link_layer(nic) != kInfiniBand) return false;
   if (const auto data = read_attribute(device_folder + "/vpd")) return data->find("SMDL=SW_MNG") != std::string::npos;
-  return nic.location.link_width > 0 && nic.location.link_width <= 2;
+  // The function's own width counts, since a virtual machine's switch ports may claim a single lane.
+  return to_index(attribute(device_folder + "/max_link_width")) == 2;
 }
 
 // Only some functions of the device carry the mark.

@@ -27,6 +27,7 @@ rdma::DomainTraits traits_of(const Provider& provider, const FoundNic& nic) {
   return {.name = nic.name,
           .subnet = nic.subnet,
           .hardware = provider.hardware,
+          .closing_shuts_out = !provider.hardware,
           // Up to libfabric 1.17, tcp under ofi_rxm crashes if a connection closes in the middle of a read.
           .can_read = std::string_view(info.fabric_attr->prov_name) != "tcp;ofi_rxm",
           .takes_gpu_memory = (info.caps & FI_HMEM) != 0,

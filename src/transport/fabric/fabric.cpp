@@ -25,7 +25,7 @@ std::vector<rdma::Candidate> candidates_among(std::vector<FoundNic>& found, cons
   };
   std::vector<rdma::Candidate> candidates;
   for (const rdma::SurveyedPort& port : survey.ports) {
-    if (!provider.hardware || !port.is_efa() || !port.left_out.empty() || !port.active()) continue;
+    if (!provider.hardware || !port.is_efa() || !port.left_out.empty()) continue;
     const auto nic = std::ranges::find(found, port.name, &FoundNic::name);
     nic != found.end() ? candidates.push_back({port.name, opener(*nic)}) : candidates.push_back({port.name, unlisted});
   }

@@ -15,7 +15,11 @@ GpuRoute choose_gpu_route(Nic& nic, const Payload& payload, bool in_place) {
     if (ready) return *ready ? GpuRoute::in_place : GpuRoute::undecided;
     nic.warn_of_copying(ready.error());
   }
-  return nic.has_gpu_slots(layout.device()) ? GpuRoute::gpu_slot : GpuRoute::host_slot;
+  if (nic.has_gpu_slots(layout.device())) return GpuRoute::gpu_slot;
+  nic.warn_of_staging(layout.device(), {Code::limit,
+                                        "small blocks are gathered in slots on the GPU, and at its first use 64 MiB "
+                                        "could not be had and registered there"});
+  return GpuRoute::host_slot;
 }
 
 }  // namespace railyard::transport::rdma

@@ -40,6 +40,11 @@ bool too_fine(const Blocks& blocks, std::uint64_t least_block_bytes) {
 /// As Channel::route_gpu_memory(), for either end. `in_place` says whether the payload's shape allows that.
 GpuRoute choose_gpu_route(Nic& nic, const Payload& payload, bool in_place);
 
+/// A write of one byte that means nothing, to the scratch bytes of the peer's inbox.
+inline Operation knock(const LocalStretch& from, const Window& inbox) {
+  return {from.address, from.descriptor, inbox.address + inbox.bytes - kScratchBytes, inbox.key, 1};
+}
+
 struct SenderSetup {
   Nic& nic;
   bool peer_takes_gpu_memory;

@@ -45,6 +45,9 @@ struct DomainTraits {
   std::string subnet;  ///< As "10.0.1.5/24". Empty where the fabric has other addresses, or the port is down.
   /// Whether it drives an RDMA device, which takes locked memory.
   bool hardware = true;
+  /// Whether a peer that still has a closed endpoint's address is shut out for good. EFA knows no connections, and
+  /// gives that address to a later endpoint.
+  bool closing_shuts_out = true;
   bool can_read = true;
   bool takes_gpu_memory = false;
   bool takes_dmabufs = false;

@@ -1,4 +1,5 @@
-// One end of one channel on a NIC. Nothing else shares it, so closing it is the fence: no more bytes leave or land.
+// One end of one channel on a NIC. Nothing else shares it, so closing both ends is the fence: no more bytes leave or
+// land.
 #pragma once
 
 #include <cstddef>

@@ -12,6 +12,7 @@ namespace {
 
 // A write to more segments than this is better unpacked than registered.
 constexpr std::size_t kMostWriteWindows = 128;
+constexpr std::uint64_t kMostBlocks = 16 * wire::kMaxChunkExtents;
 constexpr std::size_t kMostReadWindows = 4 * wire::kMaxChunkExtents;
 // A region of up to this many segments is described whole, so that a new lease costs one question and not one a layer.
 constexpr std::size_t kMostVolunteeredSegments = 2048;
@@ -113,12 +114,21 @@ Result<std::optional<Answer>> Exposure::try_to_answer(const Ask& ask) {
 
 Result<std::optional<Answer>> Exposure::open_windows(const Ask& ask, const std::shared_ptr<memory::Grant>& grant) {
   const memory::Layout& layout = grant->layout();
+  std::uint64_t blocks = 0;
+  for (const memory::Extent& extent : ask.chunk.extents) blocks += extent.bytes > 0 ? extent.count : 0;
+  if (blocks > kMostBlocks) return std::optional(Answer{});
   const Touched touched = find_touched(layout, ask.chunk.extents);
   if (touched.runs.empty()) return malformed_note();
-  if (touched.distinct_segments > (ask.pull ? kMostReadWindows : kMostWriteWindows)) return std::optional(Answer{});
+  const bool described_whole = layout.segments().size() <= kMostVolunteeredSegments;
+  if (!described_whole && touched.distinct_segments > (ask.pull ? kMostReadWindows : kMostWriteWindows)) {
+    return std::optional(Answer{});
+  }
   Stretches found;
   RY_ASSIGN(const bool ready, nic_.registry().locate(grant, touched.runs, found));
-  if (!ready) return std::optional<Answer>();
+  // The windows of a retired registration are recalled first, or the sender's confirmation would end these too.
+  const auto earlier = held_.find(ask.chunk.key.id);
+  if (!ready || (earlier != held_.end() && earlier->second.registered != found.owners.front()))
+    return std::optional<Answer>();
   memory::Pin pin = grant->pin();
   if (!pin) return fail(Code::revoked, "the region was closed");
 
@@ -141,9 +151,17 @@ void Exposure::recall(Port& port) {
   eventfd_t rings = 0;
   eventfd_read(fd(), &rings);
   for (const auto& [key_id, held] : held_) {
-    if (held.grant->revoked() && recalls_.try_emplace(key_id, Clock::now() + kRecallPatience).second) {
+    const bool ended = held.grant->revoked() || Registry::is_retired(*held.registered);
+    if (ended && recalls_.try_emplace(key_id, Clock::now() + kRecallPatience).second) {
       port.send_note(encode_note(Forget{key_id}));
     }
+  }
+}
+
+void Exposure::retire_keys(bool all, std::vector<std::weak_ptr<void>>& dying) {
+  for (auto& [key_id, held] : held_) {
+    const std::shared_ptr<Registered> registered = std::move(held.registered);
+    if (all || held.grant->parent()) dying.push_back(nic_.registry().retire(registered));
   }
 }
 

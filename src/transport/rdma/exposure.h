@@ -1,7 +1,8 @@
 // The memory that one channel's sender may reach by itself, and taking it back.
 //
 // A region and all its leases share one key on the NIC, so revoking a lease cannot cancel that key. It is the sender
-// that gives the lease's windows up. One that does not confirm in time is shut out by closing the endpoint.
+// that gives the lease's windows up. One that does not confirm in time is shut out by closing the endpoint, or
+// where that is not enough, by retiring the key.
 #pragma once
 
 #include <map>
@@ -37,12 +38,16 @@ class Exposure {
   Status answer(Port& port);
   bool owes_answer() const { return ask_.has_value(); }
 
-  /// Tells the sender to forget what has been revoked.
+  /// Tells the sender to forget what has been revoked or retired.
   void recall(Port& port);
   Status forgotten(std::uint64_t key_id);
   bool recalling() const { return !recalls_.empty(); }
   /// Fails if the sender has not confirmed in time. Closing the endpoint then shuts it out.
   Status check_recalls(Time now) const;
+
+  /// Once the endpoint is closed: lets go of the registrations, but keeps the pins. With `all`, or for a lease, it
+  /// retires them. A region's own windows may stay usable for as long as the region, whose closing ends its keys.
+  void retire_keys(bool all, std::vector<std::weak_ptr<void>>& dying);
 
   /// The GPUs to whose memory the sender has been given windows.
   const std::set<int>& gpus() const { return gpus_; }

@@ -104,8 +104,6 @@ using Clearance = std::array<RemoteStretch, 4>;
 inline constexpr std::size_t kScratchBytes = kParcelAlignment;
 inline constexpr std::size_t kInboxBytes = kSequenceNumbers * sizeof(Clearance) + kScratchBytes;
 
-inline std::uint64_t scratch_of(const Window& inbox) { return inbox.address + inbox.bytes - kScratchBytes; }
-
 /// From the sender, once a parcel or a payload has arrived whole.
 struct Arrival {
   std::uint32_t sequence : 7;

@@ -26,28 +26,39 @@ struct RdmaRail {
   const OfferedPort& remote() const { return offers->peer.ports[pair.second]; }
 };
 
-struct UnopenedPort {
-  std::string name;
-  std::string reason;
+// Keeps the place of a port that could not be opened, so that the others pair as they would with it.
+class UnopenedPort final : public Domain {
+ public:
+  UnopenedPort(std::string name, Error why)
+      : Domain({.name = std::move(name), .device_queue_pairs = SIZE_MAX / 2}), why_(std::move(why)) {}
+
+  const Error& why() const { return why_; }
+  Result<Registration> register_memory(const MemoryRange& /*range*/, Rights /*rights*/) const override { return why_; }
+  Result<std::unique_ptr<Endpoint>> open_endpoint(std::size_t /*queue_pairs*/) const override { return why_; }
+  Status check_gpu_direct() const override { return why_; }
+
+ private:
+  Error why_;
 };
+
+const UnopenedPort* as_unopened(const Domain& domain) { return dynamic_cast<const UnopenedPort*>(&domain); }
 
 class Rdma final : public Transport {
  public:
-  Rdma(const Options& options, std::string library, std::vector<std::unique_ptr<Domain>> domains,
-       std::vector<UnopenedPort> unopened)
+  Rdma(const Options& options, std::string library, std::vector<std::unique_ptr<Domain>> domains)
       : incarnation_(options.incarnation),
         keys_(options.keys),
         chunk_bytes_(options.chunk_bytes),
         survey_(options.rdma),
         gpu_slots_(options.gpu_slots),
-        unopened_(std::move(unopened)),
         warnings_(domains.front()->traits().hardware ? LogLevel::warning : LogLevel::info),
         offer_{std::move(library)} {
     for (auto& domain : domains) {
       const DomainTraits& traits = domain->traits();
       const SurveyedPort* const port = ports_.emplace_back(survey_->find(traits.name));
       offer_.ports.push_back({traits.name, traits.subnet, port != nullptr ? port->port.link_layer : "",
-                              port == nullptr || port->active(), traits.takes_gpu_memory});
+                              (port == nullptr || port->active()) && as_unopened(*domain) == nullptr,
+                              traits.takes_gpu_memory});
       nics_.push_back(std::make_unique<Nic>(std::move(domain), warnings_));
       nics_.back()->allow_queue_pairs(basic_queue_pair_share(survey_->machine));
     }
@@ -152,12 +163,15 @@ class Rdma final : public Transport {
     const Offer own = current_offer();
     for (std::size_t i = 0; i < nics_.size(); i++) {
       RdmaPortUse& use = uses.emplace_back(RdmaPortUse{.name = own.ports[i].name});
+      if (const UnopenedPort* const unopened = as_unopened(nics_[i]->domain())) {
+        use.reason = unopened->why().message;
+        continue;
+      }
       for (const OfferedGpu& gpu : own.gpus) {
         const Status direct = nics_[i]->check_reach(gpu.ordinal);
         use.gpus.push_back({gpu.ordinal, direct.ok(), has_port(gpu.near, i), direct ? "" : direct.error().message});
       }
     }
-    for (const UnopenedPort& port : unopened_) uses.push_back({.name = port.name, .reason = port.reason});
     return uses;
   }
 
@@ -203,7 +217,6 @@ class Rdma final : public Transport {
   std::size_t chunk_bytes_;
   std::shared_ptr<const Survey> survey_;
   std::function<Options::GpuSlots(int)> gpu_slots_;
-  std::vector<UnopenedPort> unopened_;
   Warnings warnings_;
   std::vector<const SurveyedPort*> ports_;  // null where the topology does not list one
   std::vector<std::unique_ptr<Nic>> nics_;
@@ -216,24 +229,25 @@ class Rdma final : public Transport {
 Result<std::unique_ptr<Transport>> open(const Options& options, std::string library,
                                         std::vector<Candidate> candidates) {
   std::vector<std::unique_ptr<Domain>> domains;
-  std::vector<UnopenedPort> unopened;
-  std::optional<Error> first_failure;
+  std::vector<Error> failures;
+  std::size_t opened = 0;
   for (const Candidate& candidate : candidates) {
-    auto domain = domains.size() < kMostPorts ? candidate.open()
-                                              : fail(Code::limit, "an engine uses at most {} ports", kMostPorts);
-    if (domain) {
-      domains.push_back(*std::move(domain));
-      continue;
+    const bool has_place = domains.size() < kMostPorts;
+    auto domain = has_place ? candidate.open() : fail(Code::limit, "an engine uses at most {} ports", kMostPorts);
+    opened += domain ? 1 : 0;
+    const SurveyedPort* const port = options.rdma->find(candidate.name);
+    if (!domain && (port == nullptr || port->active())) {
+      failures.push_back(with_context(fmt::format("the RDMA port {} goes unused", candidate.name), domain.error()));
     }
-    unopened.push_back({candidate.name, domain.error().message});
-    if (!first_failure) first_failure = with_context(candidate.name, domain.error());
+    if (!has_place) continue;
+    domains.push_back(
+        domain ? *std::move(domain)
+               : std::make_unique<UnopenedPort>(candidate.name, Error{Code::unreachable, domain.error().message}));
   }
-  if (domains.empty()) return first_failure.value();
-  for (const UnopenedPort& port : unopened)
-    log(LogLevel::warning, "the RDMA port {} goes unused: {}", port.name, port.reason);
-  log(LogLevel::info, "RDMA runs on {} with {} ports", library, domains.size());
-  return std::unique_ptr<Transport>(
-      std::make_unique<Rdma>(options, std::move(library), std::move(domains), std::move(unopened)));
+  if (opened == 0) return failures.empty() ? fail(Code::unavailable, "every port is down") : failures.front();
+  for (const Error& failure : failures) log(LogLevel::warning, "{}", failure.message);
+  log(LogLevel::info, "RDMA runs on {} with {} ports", library, opened);
+  return std::unique_ptr<Transport>(std::make_unique<Rdma>(options, std::move(library), std::move(domains)));
 }
 
 }  // namespace railyard::transport::rdma

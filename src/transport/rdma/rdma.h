@@ -15,7 +15,8 @@ struct Candidate {
   std::function<Result<std::unique_ptr<Domain>>()> open;
 };
 
-/// A port that does not open is left out with a warning. If none does, that is the error. `library` is as in Offer.
+/// A port that does not open keeps its place and is no rail, with a warning. If none does, that is the error. `library`
+/// is as in Offer.
 Result<std::unique_ptr<Transport>> open(const Options& options, std::string library, std::vector<Candidate> candidates);
 
 }  // namespace railyard::transport::rdma

@@ -18,6 +18,7 @@ namespace railyard::transport::rdma {
 namespace {
 
 constexpr std::chrono::milliseconds kSayAtWorkEvery(200);
+constexpr std::size_t kMostOpenRequests = 64 * kWindowChunks;
 
 wire::Verdict scatter(const std::byte* from, const Payload& payload) {
   const memory::Pin pin = payload.grant->pin();
@@ -39,7 +40,23 @@ class RdmaReceiver final : public Receiver {
     return choose_gpu_route(nic_, payload, payload.grant->layout().single_use() && !too_scattered(payload));
   }
 
-  Stopping stop() override { return step_.close(endpoint_); }
+  // The sender may be frozen, with windows and Clearances in hand. Where closing the endpoint does not shut it out, the
+  // pins and slots are kept until the keys that it knows are dead.
+  Stopping stop() override {
+    const Stopping closed = step_.close(endpoint_);
+    if (closed == Stopping::pending || (closed == Stopping::fenced && nic_.domain().traits().closing_shuts_out))
+      return closed;
+    if (!dying_keys_) {
+      exposure_.retire_keys(/*all=*/closed == Stopping::unfenced, dying_keys_.emplace());
+      for (Begun& chunk : begun_) {
+        const Stretches given = std::exchange(chunk.stretches, {});
+        for (const auto& registered : given.owners) {
+          if (chunk.stage == Stage::cleared) dying_keys_->push_back(nic_.registry().retire(registered));
+        }
+      }
+    }
+    return std::ranges::all_of(*dying_keys_, &std::weak_ptr<void>::expired) ? closed : Stopping::pending;
+  }
 
   Status take_note(std::string_view bytes) override {
     auto note = wire::decode<Note>(bytes);
@@ -139,10 +156,6 @@ class RdmaReceiver final : public Receiver {
     endpoint_->submit(std::move(request));
   }
 
-  Operation knock(const LocalStretch& from) const {
-    return {from.address, from.descriptor, scratch_of(peer_inbox_), peer_inbox_.key, 1};
-  }
-
   Begun* find_begun(std::uint32_t sequence) {
     const auto found = std::ranges::find(begun_, sequence, &Begun::sequence);
     return found != begun_.end() ? &*found : nullptr;
@@ -151,6 +164,7 @@ class RdmaReceiver final : public Receiver {
   Result<bool> collect(ChunkSink& sink) {
     RY_ASSIGN(const Endpoint::Events* events, endpoint_->poll());
     open_requests_ -= events->completed.size();
+    if (open_requests_ > kMostOpenRequests) return fail(Code::protocol, "the peer sends chunks, but takes no verdicts");
     for (const std::uint64_t tag : events->completed) {
       if (const auto flushed = flushes_.extract(tag)) settle(sink, flushed.mapped());
     }
@@ -183,7 +197,7 @@ class RdmaReceiver final : public Receiver {
   void flush(ChunkSink& sink, Flush arrived, const std::set<int>& gpus) {
     std::vector<Operation> knocks;
     for (const int gpu : gpus) {
-      if (const auto source = nic_.flush_source(gpu)) knocks.push_back(knock(*source));
+      if (const auto source = nic_.flush_source(gpu)) knocks.push_back(knock(*source, peer_inbox_));
     }
     if (knocks.empty()) return settle(sink, arrived);
     flushes_[++last_flush_] = std::move(arrived);
@@ -238,7 +252,8 @@ class RdmaReceiver final : public Receiver {
   Result<bool> clear(Begun& chunk) {
     const Payload& place = *chunk.place;
     const memory::Layout& layout = place.grant->layout();
-    if (layout.single_use() ? layout.device() == kHost : place.grant->parent() != nullptr) {
+    const bool in_one_piece = place.runs.size() == 1 && place.runs.front().count == 1;
+    if (!in_one_piece || (layout.single_use() ? layout.device() == kHost : place.grant->parent() != nullptr)) {
       return fail(Code::protocol, "a chunk for host memory has come without its payload");
     }
     chunk.pin = place.grant->pin();
@@ -309,7 +324,7 @@ class RdmaReceiver final : public Receiver {
       if (!verdict) break;
       add_verdict(ended_.front(), *verdict);
     }
-    const Operation byte = knock({outbox_.data() + kInboxBytes - kScratchBytes, outbox_.descriptor()});
+    const Operation byte = knock({outbox_.data() + kInboxBytes - kScratchBytes, outbox_.descriptor()}, peer_inbox_);
     for (const Verdicts& verdicts : verdicts_)
       submit({.operations = {byte}, .signal = std::bit_cast<std::uint32_t>(verdicts)});
     const bool any = !verdicts_.empty();
@@ -343,6 +358,7 @@ class RdmaReceiver final : public Receiver {
   std::vector<Verdicts> verdicts_;
   std::map<std::uint64_t, Flush> flushes_;  // by the tags of their requests, which no other request has
   std::uint64_t last_flush_ = 0;
+  std::optional<std::vector<std::weak_ptr<void>>> dying_keys_;
   Nic::QueuePairs queue_pairs_{nullptr, {0}};
   std::unique_ptr<Endpoint> endpoint_;  // it closes before any memory is let go
   SlowStep step_;

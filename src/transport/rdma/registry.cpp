@@ -12,6 +12,8 @@ namespace {
 
 // A registration keeps a GPU's memory allocated even after the program has freed it, so that must be noticed soon.
 constexpr std::chrono::milliseconds kCheckAllocationsEvery(50);
+// An allocator that runs out frees its cache and tries again at once, which is too soon for that check.
+constexpr std::chrono::seconds kKeepIdleAllocationsFor(5);
 constexpr std::size_t kMostAllocations = 4096;
 constexpr std::chrono::seconds kRetryPostponedAfter(1);
 
@@ -78,6 +80,8 @@ class Registered {
   std::shared_ptr<memory::Grant> region;
   memory::Pin pin;
   memory::Origin origin;  // in place of a region
+  std::atomic<bool> retired = false;
+  const std::shared_ptr<void> keys_alive = std::make_shared<bool>();
 };
 
 Registry::~Registry() {
@@ -135,14 +139,17 @@ Result<std::shared_ptr<Registered>> Registry::allocation_at(int device, const st
   }
   const bool watched = std::exchange(watching_, true);
   lock.unlock();
-  if (!watched) watcher_.add([this] { drop_freed_allocations(); });
+  if (!watched) watcher_.add([this] { drop_unused_allocations(); });
   return registered;
 }
 
-void Registry::drop_freed_allocations() {
+void Registry::drop_unused_allocations() {
   std::unique_lock lock(mutex_);
   while (!allocations_.empty() &&
          !closing_changed_.wait_for(lock, kCheckAllocationsEvery, [this] { return closing_; })) {
+    std::erase_if(allocations_, [now = Clock::now()](const auto& entry) {
+      return now - entry.second.last_used > kKeepIdleAllocationsFor;
+    });
     std::vector<std::shared_ptr<Registered>> freed;
     for (const auto& [start, cached] : allocations_) freed.push_back(cached.registered);
     lock.unlock();
@@ -249,6 +256,17 @@ const Piece* Registry::ready_piece(const Registered& owner, const std::byte* add
   const Piece* const piece = owner.pieces[owner.index_of(address)];
   return piece != nullptr && piece->state == Piece::State::ready ? piece : nullptr;
 }
+
+std::weak_ptr<void> Registry::retire(const std::shared_ptr<Registered>& registered) {
+  const std::lock_guard lock(mutex_);
+  registered->retired = true;
+  std::erase_if(regions_, [&](const auto& entry) { return entry.second == registered; });
+  std::erase_if(allocations_, [&](const auto& entry) { return entry.second.registered == registered; });
+  for (const int event_fd : subscribers_) eventfd_write(event_fd, 1);
+  return registered->keys_alive;
+}
+
+bool Registry::is_retired(const Registered& registered) { return registered.retired; }
 
 void Registry::revoked(const memory::Grant& grant) {
   const std::lock_guard lock(mutex_);

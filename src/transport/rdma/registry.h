@@ -74,6 +74,10 @@ class Registry {
   Status register_now(const std::shared_ptr<memory::Grant>& region);
   /// The piece of `owner` with this address, if it is ready.
   static const Piece* ready_piece(const Registered& owner, const std::byte* address);
+  /// Gives up the NIC's keys to that memory, so that a peer who knows them is shut out. It is registered anew when it
+  /// is next needed. The result expires once all its users have let go, and the keys are dead.
+  std::weak_ptr<void> retire(const std::shared_ptr<Registered>& registered);
+  static bool is_retired(const Registered& registered);
   /// As Transport::revoked().
   void revoked(const memory::Grant& grant);
 
@@ -81,7 +85,7 @@ class Registry {
   void map_by_pcie(int device);
   GpuExport export_from(int device);
 
-  /// The event descriptor is signalled whenever a grant of a registered region is revoked.
+  /// The event descriptor is signalled whenever a grant of a registered region is revoked, or memory is retired.
   void subscribe(int event_fd);
   void unsubscribe(int event_fd);
 
@@ -96,7 +100,7 @@ class Registry {
   std::shared_ptr<Registered> share(std::unique_ptr<Registered> made);
   Result<const Piece*> piece_at(const std::shared_ptr<Registered>& owner, std::byte* address);
   void register_piece(const std::shared_ptr<Registered>& owner, Piece& piece);
-  void drop_freed_allocations();
+  void drop_unused_allocations();
 
   const Domain& domain_;
   std::mutex mutex_;
@@ -105,7 +109,7 @@ class Registry {
   std::map<const std::byte*, CachedAllocation> allocations_;  // by their first bytes
   std::set<int> subscribers_;
   std::set<int> mapped_by_pcie_;
-  bool watching_ = false;  // drop_freed_allocations() is running
+  bool watching_ = false;  // drop_unused_allocations() is running
   bool closing_ = false;
   memory::DriverProxy driver_{std::chrono::milliseconds(200)};
   BackgroundTasks jobs_{"ry-register"};

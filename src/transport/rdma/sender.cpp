@@ -93,16 +93,12 @@ class RdmaSender final : public Sender {
     return {};
   }
 
-  Request knock(const LocalStretch& from, std::uint64_t tag) const {
-    return {.operations = {{from.address, from.descriptor, scratch_of(peer_inbox_), peer_inbox_.key, 1}}, .tag = tag};
-  }
-
   // Proves the rail, and measures its round trip.
   Status probe(const std::string& address) {
     RY_TRY(endpoint_->connect(address));
     for (int i = 0; i < kProbes; i++) {
       const Time start = Clock::now();
-      endpoint_->submit(knock({outbox_.data(), outbox_.descriptor()}, i));
+      endpoint_->submit({{knock({outbox_.data(), outbox_.descriptor()}, peer_inbox_)}});
       for (;;) {
         if (step_.cancelled()) return {};
         RY_ASSIGN(const Endpoint::Events* events, endpoint_->poll());
@@ -119,6 +115,7 @@ class RdmaSender final : public Sender {
     peer_inbox_ = hello.inbox;
     planner_.emplace(setup_, outbox_, hello, endpoint_->max_operation_bytes());
     stage_ = Stage::probing;
+    peer_at_work_ = true;  // The rail's trial begins now.
     step_.start([this, address = hello.address] { return probe(address); });
     return {};
   }
@@ -173,7 +170,7 @@ class RdmaSender final : public Sender {
     for (const std::uint64_t tag : events->completed) {
       Flight& flight = flights_[tag - first_tag_];
       flight.open_requests--;
-      if (const auto flush = std::exchange(flight.flush, std::nullopt)) submit(flight, knock(*flush, tag));
+      if (const auto flush = std::exchange(flight.flush, std::nullopt)) submit(flight, {{knock(*flush, peer_inbox_)}});
     }
     for (const std::uint32_t signal : events->signals) {
       last_contact_ = Clock::now();

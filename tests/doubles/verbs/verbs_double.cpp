@@ -217,6 +217,8 @@ void VerbsDouble::next_machine() const {
   verbs::state().machine++;
 }
 
+void VerbsDouble::hide_device(int nic) const { verbs::state().nics.at(nic).device.name[0] = '_'; }
+
 void VerbsDouble::set_fault(int nic, Fault fault) const {
   verbs::State& all = verbs::state();
   const std::lock_guard lock(all.mutex);

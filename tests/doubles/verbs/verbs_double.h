@@ -81,6 +81,8 @@ class VerbsDouble {
   Sysroot& machine() { return machine_; }
   /// The engines made from now on are on a further machine of the same kind, with queue pairs of its own.
   void next_machine() const;
+  /// libibverbs no longer lists the device. Call it while no engine is being made.
+  void hide_device(int nic) const;
   void set_fault(int nic, Fault fault) const;
   Counts counts() const;
   Path latest_path() const;

@@ -84,8 +84,29 @@ TEST_F(FabricFence, RevokingReturnsThoughWritesAreStuckInTheNicAndTheyNeverLand)
   const auto stuck = pair.to_b.write(regions.local, lease.descriptor());
   ASSERT_TRUE(fails(stuck->wait(Seconds(0.05)), Code::timeout));
   lease.revoke();
+  // EFA gives a closed endpoint's address to the next one, so the key that the sender knows must be dead too.
+  EXPECT_FALSE(shim().registered(regions.there.memory().get()));
   expect_no_late_write(shim(), regions.there);
   EXPECT_TRUE(fails(outcome(stuck), Code::revoked));
+  use_both_rails(pair, regions, regions.remote.descriptor());
+}
+
+TEST_F(FabricFence, AnotherPeerGoesOnWhileTheKeysOfALostOneAreRetired) {
+  EnginePair& pair = start({.nics = 1});
+  const Regions regions(pair, kFaultBytes);
+  const Lease lease = must(regions.remote.lease());
+  finish(pair.to_b.write(regions.local, regions.remote.descriptor()));
+  for (std::uint64_t seed = 3; seed < 6; seed++) {
+    const Engine visitor = make_engine("visitor", {.transport = "fabric"});
+    finish(must(visitor.connect(pair.b.address(), kPatience))
+               .write(must(visitor.register_memory(regions.here.buffer())), lease.descriptor()));
+    regions.here.store(pattern(kFaultBytes, seed));
+    const auto meanwhile = pair.to_b.write(regions.local, regions.remote.descriptor());
+    visitor.close();
+    finish(meanwhile);
+    EXPECT_TRUE(same_bytes(regions.there.load(), pattern(kFaultBytes, seed)));
+  }
+  EXPECT_EQ(pair.to_b.stats().rails[0].failures, 0U);
 }
 
 TEST_F(FabricFence, ClosingTheLocalRegionReturnsThoughReadsAreStuckAndTheyNeverLand) {

@@ -79,6 +79,26 @@ TEST_F(VerbsPorts, AnActivePortWithoutADriverIsNamedOnce) {
   EXPECT_THAT(warnings(), ElementsAre(HasSubstr("bnxt_re0 goes unused: libibverbs has no driver")));
 }
 
+TEST_F(VerbsPorts, APortThatCannotBeOpenedKeepsItsPlace) {
+  install({.nics = 3});
+  const Engine whole = make_engine("whole", {.transport = "verbs"});
+  verbs().hide_device(0);
+  const Engine lame = make_engine("lame", {.transport = "verbs"});
+  std::vector<std::string> pairs;
+  for (const RailStats& rail : must(lame.connect(whole.address(), kPatience)).stats().rails)
+    pairs.push_back(rail.name + " " + rail.remote);
+  EXPECT_THAT(pairs, ElementsAre("ibp1 ibp1", "ibp2 ibp2"));
+}
+
+TEST_F(VerbsPorts, AVirtualMachinesNarrowSwitchPortDoesNotMakeAnHcaAManagerOfNvswitches) {
+  Sysroot& machine = install({.placed = true}).machine();
+  for (const auto& [file, lanes] : {std::pair("ibp0/device", "16"), {"ibp0/device/..", "1"}, {"ibp1/device", "2"}}) {
+    machine.write(fmt::format("/sys/class/infiniband/{}/max_link_width", file), lanes);
+    machine.write(fmt::format("/sys/class/infiniband/{}/max_link_speed", file), "16.0 GT/s PCIe");
+  }
+  EXPECT_THAT(uses(), ElementsAre("ibp0 verbs", HasSubstr("ibp1 by design: it only manages the NVSwitches")));
+}
+
 TEST_F(VerbsPorts, FrontEndsAndTheHcasOfNvswitchesAreNoRails) {
   Sysroot& machine = install({.nics = 4, .placed = true}).machine();
   machine.add_hca("mlx5_front", Sysroot::on_switch(0x80, 0), 0);

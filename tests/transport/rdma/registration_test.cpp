@@ -157,6 +157,14 @@ TEST_F(VerbsCalls, AMessageArrivesWhileTheDriverIsBlockedBehindItsOwnHeldStream)
   EXPECT_TRUE(same_bytes(into.load(), pattern(kMiB, 1)));
 }
 
+TEST_F(VerbsCalls, AGpuWithoutSlotsOfItsOwnSaysThatSmallBlocksAreStaged) {
+  EnginePair& pair = start({.nics = 1, .lockable_bytes = 16 * kMiB});
+  const Regions regions(pair, kMiB, 0);
+  finish(pair.to_b.write(regions.local, regions.remote.descriptor(), {{0, 0, 1024, 512, 2048, 1024}}));
+  EXPECT_TRUE(same_bytes(regions.there.load().substr(1024, 1024), pattern(kMiB, 1).substr(2048, 1024)));
+  EXPECT_THAT(warnings(), Contains(HasSubstr("small blocks are gathered in slots on the GPU")));
+}
+
 TEST_F(VerbsCalls, GpuMemoryIsADmabufOrElseGoesByItsAddress) {
   EnginePair& pair = start({.nics = 1, .gpu = VerbsDouble::Gpu::by_address});
   const Regions regions(pair, kMiB, 0);
