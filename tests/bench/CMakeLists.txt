@@ -1,1 +1,1 @@
-railyard_tests(bench USES railyard_tools railyard_doubles)
+railyard_tests(bench USES railyard_tools railyard_doubles railyard_verbs_double)

@@ -1,1 +1,1 @@
-railyard_tests(diagnose USES railyard_tools)
+railyard_tests(diagnose USES railyard_tools railyard_verbs_double)

@@ -236,8 +236,10 @@ TEST_F(Doctor, TheHcaThatManagesTheNvSwitchesOfAB200ShowsThatFabricManagerIsNeed
 TEST_F(Doctor, ALowLockedMemoryLimitFailsUnlessACapabilityLiftsIt) {
   root.fill("/proc/self", {{"limits", "Max locked memory         65536                65536                bytes"}});
   EXPECT_THAT(found(), ContainsRegex("failed memlock .*64 KiB.*ulimit -l unlimited"));
-  root.fill("/proc/self", {{"status", "CapEff:\t0000000000004000"}});
+  root.fill("/proc/self", {{"status", "CapEff:\t0000000000004000"}, {"uid_map", "   0    0 4294967295"}});
   EXPECT_EQ(found(), "");
+  root.fill("/proc/self", {{"uid_map", "   0    100000 65536"}});
+  EXPECT_THAT(found(), ContainsRegex("failed memlock .*user namespace"));
 }
 
 TEST_F(Doctor, GpuDirectTakesAModuleOrDmaBuf) {

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from serving import serve
+from test_fabric import TCP_PROVIDER
 
 
 def named(document, name):
@@ -19,11 +20,23 @@ def test_every_check_reports_and_tcp_is_really_tried(railyard):
         *("gpu", "ports", "memlock", "gpudirect", "pcie", "mtu", "socket_buffers", "rp_filter"),
         *("cpu_binding", "interrupts", "tcpx", "settings", "transport", "acs", "cable", "roce"),
         *("nvlink", "fabric_manager", "ecc", "throttling", "port_speed", "link_mode", "firmware", "nccl_plugin"),
+        *("rdma", "libraries"),
     }
     transports = named(document, "transport")
-    assert set(transports) == {"tcp", "fabric", "netplugin", "local"}
+    assert set(transports) == {"tcp", "verbs", "fabric", "netplugin", "local", "auto"}
     assert (transports["tcp"]["status"], transports["netplugin"]["status"]) == ("ok", "info")
     assert "RAILYARD_NET_PLUGIN" in transports["netplugin"]["remedy"]
+
+
+@pytest.mark.skipif(any(Path("/sys/class/infiniband").glob("*")), reason="this machine has RDMA")
+def test_libfabrics_tcp_provider_never_passes_for_rdma(railyard):
+    transports = named(railyard.json("doctor", status=None), "transport")
+    assert (transports["verbs"]["status"], transports["fabric"]["status"]) == ("info", "info")
+    assert transports["auto"]["evidence"] == "auto takes tcp to another machine like this one"
+    document = railyard.json("doctor", env={"RAILYARD_TRANSPORT": "fabric"} | TCP_PROVIDER, status=1)
+    assert "failed: transport fabric" in document["reasons"]
+    assert "tcp provider" in named(document, "transport")["fabric"]["evidence"]
+    assert "libfabric.so" in named(document, "libraries")[""]["evidence"]
 
 
 def test_an_invalid_setting_fails_and_a_harmful_one_only_with_strict(railyard, tmp_path):

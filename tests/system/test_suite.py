@@ -62,6 +62,12 @@ def test_a_failed_and_a_hung_case_are_recorded_and_the_rest_go_on(suite):
     assert "1 of 3 cases hung: case 2" in done.stdout
 
 
+def test_a_case_can_compress_and_encrypt(suite):
+    _, run = suite("[[case]]\ntransport = 'tcp'\ndata = 'bf16'\ncompress = 'on'\nencrypt = [true, false]", *BRIEF)
+    assert [(case["status"], "--encrypt" in case["command"]) for case in run["cases"]] == [("ok", True), ("ok", False)]
+    assert "--data bf16 --compress on" in run["cases"][0]["command"]
+
+
 def test_a_killed_suite_leaves_whole_json_that_reports(railyard, tmp_path):
     (tmp_path / "s.toml").write_text("[[case]]\nsize = 8\n[[case]]\nsize = 8\nseconds = 600")
     process = railyard.start("suite", tmp_path / "s.toml", "--out", tmp_path / "out")
@@ -79,7 +85,7 @@ def test_wrong_input_is_named_before_anything_runs(railyard, tmp_path):
         "line 2: there is no key 'sizes'; the nearest is 'size'"
         in railyard("suite", "s.toml", cwd=tmp_path, status=2).stderr
     )
-    assert "(quick, scaling, ucx)" in railyard("suite", "quik", cwd=tmp_path, status=2).stderr
+    assert "(hardware, quick, scaling, ucx)" in railyard("suite", "quik", cwd=tmp_path, status=2).stderr
     assert "cannot make the folder" in railyard("suite", "quick", "--out", "s.toml/x", cwd=tmp_path, status=2).stderr
     assert os.listdir(tmp_path) == ["s.toml"]
 

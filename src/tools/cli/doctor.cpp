@@ -7,7 +7,9 @@
 #include "tools/cli/qualify/acceptance.h"
 #include "tools/cli/table.h"
 #include "tools/cli/topology/json_text.h"
+#include "tools/doctor/rdma_checks.h"
 #include "tools/doctor/remote/checks.h"
+#include "tools/doctor/remote/revocation.h"
 #include "topology/devices.h"
 
 namespace railyard::cli {
@@ -83,12 +85,15 @@ class DoctorCommand final : public Command {
     declare_rails_variable(options);
     acceptance_.declare_expect(options);
     acceptance_.declare_write(options);
+    options.value("--revocation", "host|cuda", revocation_, bench::parse_mem,
+                  "Only test that HOST, by revoking a lease, stops all access to this kind of memory");
     options.text("--sysroot", "DIR", sysroot_, "Read DIR/sys, DIR/proc and DIR/dev in place of the live ones");
   }
 
   Result<Exit> run(Format format) override {
     if (host_) RY_TRY(parse_host_port(*host_));
     if (host_ && !sysroot_.empty()) return fail(Code::invalid_argument, "give HOST or --sysroot, not both");
+    if (revocation_) return test_revocation(*revocation_, format);
     RY_ASSIGN(const std::optional<bench::Spec> given, acceptance_.load());
     const bench::Spec spec = given.value_or(bench::Spec());
     RY_ASSIGN(const auto patient, diagnose::Patient::admit(sysroot_, all_variables()));
@@ -96,6 +101,7 @@ class DoctorCommand final : public Command {
     std::optional<bench::Target> server;
     if (host_ && validate({}) && bench::check_paths(patient, {*host_}, checks)) server = bench::Target{*host_};
     bench::check_transports(patient, server, checks);
+    check_libraries(patient, checks);
     check_hardware(patient, spec, checks);
 
     // Over TCP the probes of the paths most often settle each rail. RDMA ports and rates take a transfer.
@@ -116,7 +122,17 @@ class DoctorCommand final : public Command {
   }
 
  private:
+  Result<Exit> test_revocation(bench::Mem mem, Format format) const {
+    if (!host_) return fail(Code::invalid_argument, "--revocation needs a HOST");
+    const Checks checks = {bench::check_revocation({*host_}, mem)};
+    const bool passed = checks.front().health == Health::ok;
+    const auto reasons = passed ? std::vector<std::string>() : std::vector{checks.front().evidence};
+    print(format == Format::json ? checks_json(checks, reasons) : checks_text(checks, reasons));
+    return passed ? Exit::fine : Exit::failed;
+  }
+
   std::optional<std::string> host_;
+  std::optional<bench::Mem> revocation_;
   bool strict_ = false;
   std::string sysroot_;
   Acceptance acceptance_;

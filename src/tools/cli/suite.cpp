@@ -3,6 +3,7 @@
 #include "tools/cli/qualify/acceptance.h"
 #include "tools/cli/qualify/run_output.h"
 #include "tools/diagnose/ucx.h"
+#include "tools/doctor/remote/perftest.h"
 #include "tools/doctor/remote/tuning.h"
 #include "tools/suite/runner.h"
 
@@ -26,6 +27,7 @@ class SuiteCommand final : public Command {
  public:
   About about() const override {
     return {"suite", "Run a matrix of measurements, and keep the results", R"(
+      railyard suite hardware --host node2
       railyard suite quick
       railyard suite scaling --host node2
       railyard suite ucx --host node2 --set size=256MiB
@@ -33,7 +35,7 @@ class SuiteCommand final : public Command {
   }
 
   void declare(Options& options) override {
-    options.word("NAME-OR-FILE", name_, "quick, scaling, ucx, or a TOML file");
+    options.word("NAME-OR-FILE", name_, "hardware, quick, scaling, ucx, or a TOML file");
     options.text("--host", "HOST", host_, "A machine that runs `railyard bench --serve` (a second process here)");
     options.repeated("--set", "KEY=VALUE", overrides_, "Give every case this setting or variable");
     declare_rails_variable(options);
@@ -42,13 +44,14 @@ class SuiteCommand final : public Command {
   }
 
   Result<Exit> run(Format format) override {
-    if (!name_) return fail(Code::invalid_argument, "name a suite: quick, scaling, ucx, or a TOML file");
+    if (!name_) return fail(Code::invalid_argument, "name a suite: hardware, quick, scaling, ucx, or a TOML file");
     RY_ASSIGN(const bench::Suite suite, bench::load_suite(*name_, overrides_));
     RY_ASSIGN(const std::optional<bench::Spec> spec, acceptance_.load());
     RY_TRY(validate({}));
     RY_ASSIGN(bench::Rig rig, bench::Rig::connect(host_));
-    RY_ASSIGN(bench::Recorder recorder, output_.open(describe(suite, rig.server())));
+    RY_ASSIGN(bench::Recorder recorder, output_.open(describe(suite, rig.server()), !suite.bug_report));
     if (!suite.description.empty()) print_note(suite.name + ": " + suite.description);
+    if (suite.bug_report) print_note(host_ ? "running doctor on both machines" : "running doctor");
     RY_TRY(run_suite(suite, spec, rig, recorder, suite_progress()));
     return output_.conclude(recorder, format);
   }
@@ -59,9 +62,13 @@ class SuiteCommand final : public Command {
     run.peer = server.name;
     run.versions["peer railyard"] = server.version;
     if (host_) run.peer_topology = server.topology;
-    const auto is_ucx = [](const bench::Case& one) { return one.program == bench::kUcxPerftest; };
-    const std::string ucx = std::any_of(suite.cases.begin(), suite.cases.end(), is_ucx) ? diagnose::ucx_version() : "";
-    if (!ucx.empty()) run.versions["ucx"] = ucx;
+    const auto runs = [&](std::string_view program) {
+      return std::any_of(suite.cases.begin(), suite.cases.end(),
+                         [&](const bench::Case& one) { return one.program == program; });
+    };
+    if (runs(bench::kUcxPerftest)) run.versions["ucx"] = diagnose::ucx_version();
+    if (runs(bench::kIbWriteBw)) run.versions["perftest"] = bench::perftest_version();
+    std::erase_if(run.versions, [](const auto& entry) { return entry.second.empty(); });
     return run;
   }
 

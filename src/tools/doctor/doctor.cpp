@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "tools/diagnose/sysfs.h"
 #include "tools/diagnose/ucx.h"
+#include "tools/doctor/rdma_checks.h"
 #include "topology/devices.h"
 
 namespace railyard::diagnose {
@@ -58,11 +59,11 @@ std::vector<std::string> Patient::interfaces() const {
 Checks examine(const Patient& patient) {
   Checks checks;
   for (const auto check :
-       {check_gpus,        check_nvlinks,        check_fabric_manager, check_gpu_memory,  check_throttling,
-        check_ports,       check_port_speeds,    check_link_modes,     check_firmware,    check_cables,
-        check_congestion,  check_locked_memory,  check_gpudirect,      check_pcie,        check_acs,
-        check_mtu,         check_socket_buffers, check_reverse_path,   check_cpu_binding, check_interrupts,
-        check_tcpx_daemon, check_nccl_plugin,    check_settings}) {
+       {check_gpus,       check_nvlinks,       check_fabric_manager, check_gpu_memory,   check_throttling,
+        check_ports,      check_port_speeds,   check_link_modes,     check_firmware,     check_cables,
+        check_congestion, check_locked_memory, check_rdma,           check_gpudirect,    check_pcie,
+        check_acs,        check_mtu,           check_socket_buffers, check_reverse_path, check_cpu_binding,
+        check_interrupts, check_tcpx_daemon,   check_nccl_plugin,    check_settings}) {
     check(patient, checks);
   }
   return checks;

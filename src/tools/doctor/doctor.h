@@ -75,7 +75,7 @@ void check_interrupts(const Patient& patient, Checks& checks);
 void check_nccl_plugin(const Patient& patient, Checks& checks);
 void check_settings(const Patient& patient, Checks& checks);
 
-/// All of the above.
+/// All of the above, and check_rdma().
 Checks examine(const Patient& patient);
 
 /// What should be the same on every node of a cluster, such as "the MTU of eth1" and "9000".

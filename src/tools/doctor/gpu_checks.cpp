@@ -58,13 +58,14 @@ bool has_dma_buf(const Patient& patient) {
          std::pair(major, minor) >= std::pair(5, 12);
 }
 
+/// Whether the kernel has a way. That it works for each GPU is for check_rdma() to say.
 Check judge_gpudirect(const Patient& patient) {
   for (const std::string module : {"nvidia_peermem", "nv_peer_mem", "efa_nv_peermem"}) {
     if (patient.has("/sys/module/" + module))
-      return {"gpudirect", "", Health::ok, "the module " + module + " is loaded"};
+      return {"gpudirect", "", Health::info, "the module " + module + " is loaded"};
   }
   if (has_dma_buf(patient))
-    return {"gpudirect", "", Health::ok, "the open NVIDIA module and this kernel offer dma-buf"};
+    return {"gpudirect", "", Health::info, "the open NVIDIA module and this kernel offer dma-buf"};
   return {"gpudirect", "", Health::warning,
           "no peer-memory module is loaded and there is no dma-buf, so GPU memory is staged through the host",
           "modprobe nvidia_peermem, or use NVIDIA's open kernel module on Linux 5.12 or later"};
@@ -107,7 +108,11 @@ void check_gpudirect(const Patient& patient, Checks& checks) {
   const std::optional<Check> iommu = judge_iommu(patient);
   if (applies) checks.push_back(judge_gpudirect(patient));
   if (iommu) checks.push_back(*iommu);
-  if (!applies && !iommu) checks.push_back({"gpudirect", "", Health::skipped, "it takes a GPU and an RDMA device"});
+  if (applies || iommu) return;
+  checks.push_back(patient.machine.gpus.empty()
+                       ? Check{"gpudirect", "", Health::skipped, "there is no GPU"}
+                       : Check{"gpudirect", "", Health::info,
+                               "there is no RDMA device, so TCP stages GPU memory through host memory"});
 }
 
 void check_tcpx_daemon(const Patient& patient, Checks& checks) {

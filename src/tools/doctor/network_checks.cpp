@@ -28,10 +28,6 @@ std::optional<Check> judge_port(const Patient& patient, const railyard::Nic& nic
         "ports", name, is_expected(patient, name) ? Health::failed : Health::warning, "its state is " + port.state,
         port.state == "DOWN" ? "check its cable and its switch port" : "check that a subnet manager is running"};
   }
-  if (port.link_layer == topology::kEthernet && topology::roce_gid(port) == nullptr) {
-    return Check{"ports", name, Health::warning, "it has no routable RoCE v2 address",
-                 "give its interface an IP address"};
-  }
   return {};
 }
 
@@ -138,6 +134,10 @@ void check_ports(const Patient& patient, Checks& checks) {
         faults.push_back(*fault);
       } else {
         working.push_back(topology::port_name(port));
+        if (port.link_layer != topology::kEthernet || topology::roce_gid(port) != nullptr) continue;
+        faults.push_back({"ports", working.back(), Health::info,
+                          "it has no routable RoCE v2 address, so it reaches only its own Ethernet segment",
+                          "if peers are behind a router, give its interface an IP address"});
       }
     }
     if (!nic.ports.empty() || nic.location.address.empty() || nic.interfaces.empty()) continue;

@@ -52,7 +52,10 @@ Cpus interrupt_cpus(const Patient& patient, const std::string& address) {
 void check_locked_memory(const Patient& patient, Checks& checks) {
   constexpr int kIpcLockBit = 14;
   const auto limit = locked_memory_limit(patient);
-  const bool exempt = (to_unsigned(own_fact(patient, "status", "CapEff:"), 16).value_or(0) >> kIpcLockBit & 1) != 0;
+  const bool capable = (to_unsigned(own_fact(patient, "status", "CapEff:"), 16).value_or(0) >> kIpcLockBit & 1) != 0;
+  // The kernel asks for the capability in the first user namespace, which maps every user to itself.
+  const std::vector<std::string> users = words_of(patient.read("/proc/self/uid_map"));
+  const bool exempt = capable && (users.empty() || users == std::vector<std::string>{"0", "0", "4294967295"});
   Check check{"memlock", "", Health::ok, "locked memory is unlimited"};
   if (!limit) {
     check = {"memlock", "", Health::skipped, "the limit cannot be read"};
@@ -65,8 +68,10 @@ void check_locked_memory(const Patient& patient, Checks& checks) {
     } else {
       check.health = *limit < 256 * kMiB ? Health::failed : Health::warning;
       check.evidence += ", and RDMA locks all host memory that it registers";
+      if (capable) check.evidence += "; CAP_IPC_LOCK does not lift the limit inside a user namespace";
       check.remedy =
-          "ulimit -l unlimited (limits.conf: memlock; systemd: LimitMEMLOCK=infinity; docker: --ulimit memlock=-1)";
+          "ulimit -l unlimited (limits.conf: memlock; systemd: LimitMEMLOCK=infinity; docker: --ulimit memlock=-1; "
+          "Kubernetes: IPC_LOCK together with runAsUser: 0)";
     }
   }
   checks.push_back(check);

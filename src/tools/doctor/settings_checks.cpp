@@ -3,6 +3,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "tools/diagnose/secrets.h"
 #include "tools/diagnose/spelling.h"
 #include "tools/diagnose/sysfs.h"
 #include "tools/diagnose/ucx.h"
@@ -223,11 +224,7 @@ Complaint judge_ucx(const Setting& setting) {
 }
 
 Complaint judge_railyard(const Setting& setting) {
-  const std::vector<std::string> known = {"RAILYARD_RAILS",        "RAILYARD_TRANSPORT", "RAILYARD_CHANNELS",
-                                          "RAILYARD_CHUNK_BYTES",  "RAILYARD_WINDOW",    "RAILYARD_TX_BINDINGS",
-                                          "RAILYARD_RX_BINDINGS",  "RAILYARD_KEY",       "RAILYARD_NET_PLUGIN",
-                                          "RAILYARD_PEER_TIMEOUT", "RAILYARD_LOG",       "RAILYARD_LISTEN",
-                                          "RAILYARD_ADVERTISE",    "RAILYARD_TRACE"};
+  const std::vector<std::string>& known = railyard_variables();
   if (!contains(known, setting.name)) {
     // Without its value, which may be a key.
     return Check{"settings", setting.name, Health::warning, "railyard has no variable " + setting.name,
@@ -255,7 +252,11 @@ void check_settings(const Patient& patient, Checks& checks) {
                                                        : nullptr;
     if (judge == nullptr || value.empty()) continue;
     seen.push_back(name);
-    if (const Complaint complaint = judge({patient, name, value})) checks.push_back(*complaint);
+    Complaint complaint = judge({patient, name, value});
+    if (!complaint) continue;
+    complaint->evidence = without_secrets(complaint->evidence, patient.variables);
+    complaint->remedy = without_secrets(complaint->remedy, patient.variables);
+    checks.push_back(*std::move(complaint));
   }
   if (checks.size() > before) return;
   checks.push_back(

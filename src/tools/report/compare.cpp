@@ -48,6 +48,13 @@ std::string decline(const Outcome& before, const Outcome* after, double toleranc
 
 }  // namespace
 
+std::string Summary::key() const {
+  if (of_case == nullptr) return label + '\n' + program;
+  CaseResult sorted{of_case->name, program, of_case->varied};
+  std::sort(sorted.varied.begin(), sorted.varied.end());
+  return sorted.label() + '\n' + program;
+}
+
 std::vector<Summary> summarise(const Run& run) {
   std::vector<std::vector<Summary>> groups;
   std::unordered_map<std::string, std::size_t> places;

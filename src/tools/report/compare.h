@@ -16,7 +16,8 @@ struct Summary {
   const Outcome* outcome;
   const CaseResult* of_case;  ///< Null for a pair.
 
-  std::string key() const { return label + '\n' + program; }
+  /// The same for the same case of two runs, in whatever order their files list its settings.
+  std::string key() const;
 };
 
 /// In the order in which they first ran. It points into `run`.

@@ -244,6 +244,23 @@ std::string all_topologies(std::span<const Run> runs) {
   return html;
 }
 
+std::string all_findings(std::span<const Run> runs) {
+  std::string html;
+  for (const Run& run : runs) {
+    for (const auto& [host, checks] : {std::tie(run.host, run.doctor), std::tie(run.peer, run.peer_doctor)}) {
+      if (checks.empty()) continue;
+      html += fmt::format("<details><summary>{}</summary><table>\n", escaped(host));
+      for (const diagnose::Check& check : checks) {
+        html += fmt::format("<tr><td class=\"{}\">{}<td>{}<td>{}<td class=\"soft\">{}\n",
+                            check.health >= diagnose::Health::warning ? "fault" : "soft", to_string(check.health),
+                            escaped(check.name), escaped(check.statement()), escaped(check.remedy));
+      }
+      html += "</table></details>\n";
+    }
+  }
+  return html;
+}
+
 std::string verdict_banner(std::span<const Run> runs, const std::optional<std::vector<Regression>>& regressions) {
   const std::vector<std::string> reasons = reasons_to_fail(runs, regressions);
   if (reasons.empty()) return "<div class=\"verdict\"><strong>PASS</strong><p>No fault was found.</p></div>\n";
@@ -303,7 +320,8 @@ std::string write_page(std::span<const Run> runs, const std::optional<std::vecto
          page_section("Nodes by rails", rail_maps) +
          page_section("Against the baseline", regressions ? list_of_regressions(*regressions) : "") +
          page_section("Plots", all_plots(runs, names), "plots") + page_section("Cases", tables_of_cases(runs, names)) +
-         page_section("Topology", all_topologies(runs)) + "</html>\n";
+         page_section("Findings of doctor", all_findings(runs)) + page_section("Topology", all_topologies(runs)) +
+         "</html>\n";
 }
 
 }  // namespace railyard::bench

@@ -33,7 +33,7 @@ class ChartSet {
     for (const auto& [key, value] : result.varied) {
       const auto* known = std::find(std::begin(kPlottedKeys), std::end(kPlottedKeys), key);
       const Result<std::uint64_t> x = parse_size(value);
-      if (known == std::end(kPlottedKeys) || !x) continue;
+      if (known == std::end(kPlottedKeys) || !x || !result.outcome.measured) continue;
       const bool latency = result.outcome.latency_us.has_value();
       const bool sized = key == "size" || key == "chunk" || key == "block";
       Entry& entry = entries_[{known - kPlottedKeys, result.name, latency}];

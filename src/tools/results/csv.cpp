@@ -28,7 +28,7 @@ std::string csv_outcome(const Outcome& outcome) {
   rails.reserve(outcome.rails.size());
   for (const RailUse& rail : outcome.rails) rails.push_back(rail.name);
   return fmt::format("{},{},{},{},{},{}", to_string(outcome.ending),
-                     outcome.ok() ? fmt::format("{:.6g}", outcome.gbytes_per_s) : "",
+                     outcome.has_figure() ? fmt::format("{:.6g}", outcome.gbytes_per_s) : "",
                      outcome.latency_us ? fmt::format("{:.6g}", *outcome.latency_us) : "", csv_text(outcome.transport),
                      csv_text(join(rails, " ")), csv_text(outcome.remark()));
 }

@@ -80,8 +80,26 @@ Ending ending_of(const std::string& status) {
   refuse_field("status", "ok, failed, hung or skipped");
 }
 
+diagnose::Health health_of(const std::string& status) {
+  using diagnose::Health;
+  for (const Health health : {Health::ok, Health::info, Health::skipped, Health::warning, Health::failed}) {
+    if (to_string(health) == status) return health;
+  }
+  refuse_field("status", "ok, info, skipped, warning or failed");
+}
+
+diagnose::Checks checks_at(const Parsed& object, const char* key) {
+  diagnose::Checks checks;
+  for (const Parsed& one : list_at(object, key)) {
+    checks.push_back({text_at(one, "name"), text_at(one, "subject"), health_of(text_at(one, "status")),
+                      text_at(one, "evidence"), text_at(one, "remedy")});
+  }
+  return checks;
+}
+
 Outcome read_figures(const Parsed& entry) {
   Outcome outcome{.transport = text_at(entry, "transport"), .gbytes_per_s = amount_at(entry, "gbytes_per_s")};
+  outcome.measured = !entry.contains("measured") || flag_at(entry, "measured");
   if (entry.contains("seconds")) outcome.seconds = amount_at(entry, "seconds");
   if (flag_at(entry, "ping_pong")) outcome.latency_us = amount_at(field_at(entry, "latency_us"), "p50");
   for (const Parsed& check : list_at(entry, "checks")) {
@@ -127,7 +145,8 @@ CaseResult read_case(const Parsed& entry) {
           texts_at<TextMap>(entry, "variables"),
           text_at(entry, "command"),
           text_at(entry, "server_command"),
-          read_outcome(entry)};
+          read_outcome(entry),
+          text_at(entry, "log")};
 }
 
 PairResult read_pair(const Parsed& entry) {
@@ -205,6 +224,9 @@ class RunReader {
     run_.versions = texts_at<TextMap>(head_, "versions");
     run_.topology = machine_at("topology");
     run_.peer_topology = machine_at("peer_topology");
+    run_.peer_variables = texts_at<TextMap>(head_, "peer_variables");
+    run_.doctor = checks_at(head_, "doctor");
+    run_.peer_doctor = checks_at(head_, "peer_doctor");
     run_.complete = whole && flag_at(head_, "complete");
     run_.judged = run_.complete && head_.contains("verdict");
     run_.size_bytes = count_at(head_, "size_bytes");
@@ -329,6 +351,17 @@ Result<Run> load_run(const std::string& path) {
   Result<Run> run = parse_run(contents);
   if (!run) return with_context(path, run.error());
   return run;
+}
+
+Result<diagnose::Checks> parse_checks(std::string_view document) {
+  try {
+    const auto shallow = [](int depth, Parsed::parse_event_t, Parsed&) { return depth <= kMaxRunNesting; };
+    diagnose::Checks checks = checks_at(Parsed::parse(document, shallow, false), "checks");
+    if (checks.empty()) return fail(Code::protocol, "doctor printed no findings");
+    return checks;
+  } catch (const Refusal& refusal) {
+    return refusal.error;
+  }
 }
 
 Result<PairResult> parse_pair(std::string_view line) {

@@ -18,6 +18,9 @@ Result<Run> parse_run(std::string_view contents);
 /// The same, with the path in any error.
 Result<Run> load_run(const std::string& path);
 
+/// The checks in what `railyard doctor --json` prints.
+Result<diagnose::Checks> parse_checks(std::string_view document);
+
 /// The inverse of format_entry(). It does not check the ranks.
 Result<PairResult> parse_pair(std::string_view line);
 

@@ -15,6 +15,8 @@
 #include "base/text.h"
 #include "railyard/machine.h"
 #include "tools/diagnose/child.h"
+#include "tools/diagnose/secrets.h"
+#include "tools/diagnose/sysfs.h"
 #include "tools/results/csv.h"
 #include "tools/results/write_json.h"
 #include "topology/json.h"
@@ -38,13 +40,6 @@ std::string own_command() {
   return diagnose::shell_line(words);
 }
 
-bool is_worth_recording(const std::string& name) {
-  const auto holds = [&](const char* part) { return name.find(part) != std::string::npos; };
-  if (holds("KEY") || holds("SECRET") || holds("TOKEN") || holds("PASSW")) return false;
-  const auto prefixes = {"RAILYARD_", "UCCL_", "NCCL_", "UCX_", "FI_", "CUDA_VISIBLE_DEVICES"};
-  return std::any_of(prefixes.begin(), prefixes.end(), [&](const char* prefix) { return name.starts_with(prefix); });
-}
-
 std::string file_stem(const Run& run) {
   std::string name = run.name.substr(0, 64);
   for (char& letter : name) {
@@ -63,25 +58,32 @@ std::string own_topology() {
   return plan ? topology::write_json(*machine, *plan) : "";
 }
 
+TextMap own_versions() {
+  TextMap versions = {{"railyard", std::string(version())}};
+  for (const auto& [part, file] :
+       {std::pair("linux", "/proc/sys/kernel/osrelease"), std::pair("nvidia", "/sys/module/nvidia/version"),
+        std::pair("efa", "/sys/module/efa/version"), std::pair("mlx5", "/sys/module/mlx5_core/version")}) {
+    if (const auto release = read_attribute(file)) versions[part] = *release;
+  }
+  for (const std::string& device : diagnose::list_folder("/sys/class/infiniband")) {
+    const std::string firmware = read_attribute("/sys/class/infiniband/" + device + "/fw_ver").value_or("");
+    if (!firmware.empty()) versions[device + " firmware"] = firmware;
+  }
+  return versions;
+}
+
 Run start_run(std::string kind, std::string name) {
-  Run run{.kind = std::move(kind),
+  return {.kind = std::move(kind),
           .name = std::move(name),
           .started = utc_now(),
           .host = host_name(),
           .command = own_command(),
-          .variables = all_variables(),
-          .versions = {{"railyard", std::string(version())}},
+          .variables = diagnose::variables_to_record(all_variables()),
+          .versions = own_versions(),
           .topology = own_topology()};
-  std::erase_if(run.variables, [](const auto& entry) { return !is_worth_recording(entry.first); });
-  for (const auto& [part, file] :
-       {std::pair("linux", "/proc/sys/kernel/osrelease"), std::pair("nvidia", "/sys/module/nvidia/version"),
-        std::pair("efa", "/sys/module/efa/version"), std::pair("mlx5", "/sys/module/mlx5_core/version")}) {
-    if (const auto release = read_attribute(file)) run.versions[part] = *release;
-  }
-  return run;
 }
 
-Result<Recorder> Recorder::create(const std::string& folder, Run run) {
+Result<Recorder> Recorder::create(const std::string& folder, Run run, bool with_log) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) return fail(Code::invalid_argument, "cannot make the folder {}: {}", folder, error.message());
@@ -90,8 +92,9 @@ Result<Recorder> Recorder::create(const std::string& folder, Run run) {
     const std::string stem = attempt == 1 ? base : fmt::format("{}_{}", base, attempt);
     Fd results(::open((stem + ".json").c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
     if (!results && errno == EEXIST) continue;
-    Fd log(results ? ::open((stem + ".log").c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666) : -1);
-    if (!log)
+    const bool logs = results && with_log;
+    Fd log(logs ? ::open((stem + ".log").c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666) : -1);
+    if (!results || (with_log && !log))
       return fail(Code::invalid_argument, "cannot write in {}: {}; choose another with --out", folder,
                   errno_text(errno));
     Recorder recorder(std::move(run), stem, std::move(results), std::move(log));
@@ -101,11 +104,16 @@ Result<Recorder> Recorder::create(const std::string& folder, Run run) {
   }
 }
 
-Status Recorder::set_nodes(std::vector<Node> nodes) {
-  RY_ASSERT(run_.pairs.empty());
-  run_.nodes = std::move(nodes);
+Status Recorder::replace_run(Run run) {
+  RY_ASSERT(run_.cases.empty() && run_.pairs.empty());
+  run_ = std::move(run);
   tail_at_ = 0;
   return append(format_head(run_));
+}
+
+Status Recorder::set_nodes(std::vector<Node> nodes) {
+  run_.nodes = std::move(nodes);
+  return replace_run(run_);
 }
 
 Status Recorder::add(CaseResult result) {
@@ -136,6 +144,7 @@ Status Recorder::finish(std::vector<Verdict> verdicts) {
 Status Recorder::write_csv() const { return write_file_atomically(path(".csv"), format_csv({&run_, 1})); }
 
 void Recorder::log(std::string_view text) const {
+  if (!log_) return;
   std::string lines;
   for (const auto line : split(trim(text), '\n')) lines += fmt::format("{} {}\n", utc_now(), printable(line));
   std::ignore = ::write(log_.get(), lines.data(), lines.size());  // a full disk shows in the result file

@@ -12,20 +12,25 @@ namespace railyard::bench {
 /// This machine, as `railyard topo --json` prints it. Empty if it cannot be read.
 std::string own_topology();
 
+/// The releases of railyard, Linux and the drivers, and the firmware of each RDMA device.
+TextMap own_versions();
+
 /// A run that starts now, with this process's command line, tuning variables, versions and topology.
 Run start_run(std::string kind, std::string name);
 
 /// One thread owns it. The result file is whole JSON after each call, and never replaces another.
 class Recorder {
  public:
-  /// Makes `folder`, and in it NAME-TIME.json and NAME-TIME.log.
-  static Result<Recorder> create(const std::string& folder, Run run);
+  /// Makes `folder`, and in it NAME-TIME.json and, `with_log`, NAME-TIME.log.
+  static Result<Recorder> create(const std::string& folder, Run run, bool with_log = true);
 
   const Run& run() const { return run_; }
+  bool has_log() const { return static_cast<bool>(log_); }
   /// `ending` is ".json", ".log" or ".csv".
   std::string path(std::string_view ending) const { return stem_ + std::string(ending); }
 
-  /// Before the first result only.
+  /// These two are for the time before the first result.
+  Status replace_run(Run run);
   Status set_nodes(std::vector<Node> nodes);
   Status add(CaseResult result);
   Status add(PairResult result);

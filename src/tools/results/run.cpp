@@ -17,7 +17,7 @@ std::string_view to_string(Ending ending) {
 }
 
 std::string Outcome::describe() const {
-  if (!ok()) return std::string(to_string(ending));
+  if (!has_figure()) return std::string(to_string(ending));
   return format_figure(figure()) + (latency_us ? " us" : " GB/s");
 }
 

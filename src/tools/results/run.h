@@ -11,6 +11,7 @@
 
 #include "tools/bench/measurement.h"
 #include "tools/diagnose/rates.h"
+#include "tools/doctor/check.h"
 
 namespace railyard::bench {
 
@@ -48,8 +49,10 @@ struct Outcome {
   std::vector<PathMtu> paths = {};
   std::uint64_t attempts = 1;               ///< It is the best of so many.
   std::vector<UnusedNic> unused_nics = {};  ///< As bench gave them. A result file has the rails that they explain.
+  bool measured = true;                     ///< False for a test that passes or fails, and has no figure.
 
   bool ok() const { return ending == Ending::ok; }
+  bool has_figure() const { return ok() && measured; }
   double figure() const { return latency_us.value_or(gbytes_per_s); }
   /// "12.3 GB/s", "9.80 us", or the ending.
   std::string describe() const;
@@ -66,13 +69,14 @@ Outcome outcome_of(const Measurement& measurement);
 
 struct CaseResult {
   std::string name;
-  std::string program;    ///< "railyard" or "ucx_perftest".
+  std::string program;    ///< "railyard", "ucx_perftest" or "ib_write_bw".
   TextPairs varied = {};  ///< The settings that tell it from the other cases of its name.
   TextMap settings = {};
   TextMap variables = {};
   std::string command = {};
   std::string server_command = {};
   Outcome outcome = {};
+  std::string log = {};  ///< In a bug report: the end of what its programs printed besides their results.
 
   /// "bandwidth size=1MiB rails=2"
   std::string label() const;
@@ -124,6 +128,10 @@ struct Run {
   std::uint64_t size_bytes = 0;  ///< Of a mesh's transfers. Zero if it is unknown.
   /// False for a run that was cut short, for one of bench, and for one from before dead rails were faults.
   bool judged = false;
+  // Only a bug report has these.
+  diagnose::Checks doctor = {};
+  diagnose::Checks peer_doctor = {};
+  TextMap peer_variables = {};
 
   /// Whether it is complete, and no verdict is a fault.
   bool passed() const;

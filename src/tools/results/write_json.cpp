@@ -33,6 +33,7 @@ std::string with_outcome(Written entry, const Outcome& outcome) {
   }
   entry["transport"] = outcome.transport;
   entry["gbytes_per_s"] = outcome.gbytes_per_s;
+  if (!outcome.measured) entry["measured"] = false;
   if (outcome.latency_us) {
     entry["ping_pong"] = true;
     entry["latency_us"]["p50"] = *outcome.latency_us;
@@ -65,6 +66,16 @@ std::string format_head(const Run& run) {
        {std::pair("topology", &run.topology), std::pair("peer_topology", &run.peer_topology)}) {
     if (Written machine = Written::parse(*text, nullptr, false); machine.is_object()) head[key] = std::move(machine);
   }
+  if (!run.peer_variables.empty()) head["peer_variables"] = run.peer_variables;
+  for (const auto& [key, checks] : {std::pair("doctor", &run.doctor), std::pair("peer_doctor", &run.peer_doctor)}) {
+    for (const diagnose::Check& check : *checks) {
+      head[key].push_back({{"name", check.name},
+                           {"subject", check.subject},
+                           {"status", to_string(check.health)},
+                           {"evidence", check.evidence},
+                           {"remedy", check.remedy}});
+    }
+  }
   for (std::size_t rank = 0; rank < run.nodes.size(); ++rank) {
     const Node& node = run.nodes[rank];
     head["nodes"].push_back({{"rank", rank},
@@ -81,14 +92,15 @@ std::string format_head(const Run& run) {
 std::string format_entry(const CaseResult& result) {
   Written varied = Written::object();
   for (const auto& [key, value] : result.varied) varied[key] = value;
-  return with_outcome({{"name", result.name},
-                       {"program", result.program},
-                       {"varied", varied},
-                       {"settings", result.settings},
-                       {"variables", result.variables},
-                       {"command", result.command},
-                       {"server_command", result.server_command}},
-                      result.outcome);
+  Written entry = {{"name", result.name},
+                   {"program", result.program},
+                   {"varied", varied},
+                   {"settings", result.settings},
+                   {"variables", result.variables},
+                   {"command", result.command},
+                   {"server_command", result.server_command}};
+  if (!result.log.empty()) entry["log"] = result.log;
+  return with_outcome(std::move(entry), result.outcome);
 }
 
 std::string format_entry(const PairResult& result) {

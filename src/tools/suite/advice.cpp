@@ -64,7 +64,7 @@ Result<std::vector<Verdict>> recommend(const std::vector<Case>& cases, const std
   for (std::size_t i = 0; i < cases.size(); ++i) {
     TextMap work = work_of(cases[i].settings);
     const bool tuned = work != cases[i].settings || !cases[i].variables.empty();
-    if (cases[i].program != kRailyard || !tuned || !results[i].outcome.ok()) continue;
+    if (cases[i].program != kRailyard || !tuned || !results[i].outcome.has_figure()) continue;
     std::size_t& leader = best.try_emplace(std::move(work), i).first->second;
     if (merit(i) > merit(leader)) leader = i;
   }

@@ -12,6 +12,7 @@ namespace {
 Result<std::string> ucx_test(const std::string& op, bool latency) {
   if (op == "write") return std::string(latency ? "ucp_put_lat" : "ucp_put_bw");
   if (op == "send") return std::string(latency ? "tag_lat" : "tag_bw");
+  if (op == "revoke") return fail(Code::unavailable, "ucx_perftest has no test of revocation");
   if (!latency) return std::string("ucp_get");
   return fail(Code::unavailable, "ucx_perftest has no ping-pong of reads");
 }
@@ -21,9 +22,19 @@ Result<std::string> ucx_transports(const std::string& transport, bool efa, bool 
   const std::string copy = cuda ? ",cuda_copy" : "";
   if (transport == "auto") return std::string();
   if (transport == "tcp") return "tcp" + copy;
+  if (transport == "verbs") return "rc" + copy;
   if (transport == "fabric") return (efa ? "srd" : "rc") + copy;
   if (transport == "local") return std::string(cuda ? "sm,tcp,cuda_copy,cuda_ipc" : "sm,tcp");
   return fail(Code::unavailable, "UCX has no transport like {}", transport);
+}
+
+Status refuse_railyard_work(const Case& one) {
+  for (const SuiteKey& key : suite_keys()) {
+    if (key.use == SuiteKey::Use::railyard_work && one.setting(std::string(key.name), "false") != "false") {
+      return fail(Code::unavailable, "{} has nothing like '{}'", one.program, key.name);
+    }
+  }
+  return {};
 }
 
 }  // namespace
@@ -41,12 +52,20 @@ std::vector<std::string> bench_arguments(const Case& one) {
   return words;
 }
 
+Result<Params> perftest_work(const Case& one) {
+  RY_TRY(refuse_railyard_work(one));
+  if (one.setting("op", "write") != "write" || one.setting("latency") == "true" || one.setting("mem", "host") != "host")
+    return fail(Code::unavailable, "ib_write_bw is run only for the rate of writes to host memory");
+  Params work;
+  RY_ASSIGN(work.size_bytes, parse_size(one.setting("size", "64MiB")));
+  work.iters = to_unsigned(one.setting("iters")).value_or(work.iters);
+  work.seconds = to_double(one.setting("seconds"));
+  work.inflight = to_unsigned(one.setting("inflight")).value_or(work.inflight);
+  return work;
+}
+
 Result<UcxRun> ucx_run(const Case& one, bool efa) {
-  for (const SuiteKey& key : suite_keys()) {
-    if (key.use == SuiteKey::Use::railyard_work && one.setting(std::string(key.name), "false") != "false") {
-      return fail(Code::unavailable, "ucx_perftest has nothing like '{}'", key.name);
-    }
-  }
+  RY_TRY(refuse_railyard_work(one));
   const bool latency = one.setting("latency") == "true";
   RY_ASSIGN(const std::string test, ucx_test(one.setting("op", "write"), latency));
   RY_ASSIGN(const std::uint64_t size, parse_size(one.setting("size", latency ? "8" : "64MiB")));
@@ -67,7 +86,8 @@ Result<UcxRun> ucx_run(const Case& one, bool efa) {
 }
 
 std::string ucx_device(const RailUse& rail) {
-  if (rail.transport != "fabric" || rail.name.find(':') != std::string::npos) return rail.name;
+  const bool rdma = rail.transport == "verbs" || rail.transport == "fabric";
+  if (!rdma || rail.name.find(':') != std::string::npos) return rail.name;
   return rail.name.substr(0, rail.name.rfind("-rdm")) + ":1";
 }
 

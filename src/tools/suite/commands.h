@@ -12,6 +12,9 @@ namespace railyard::bench {
 /// What follows `railyard bench HOST:PORT`. The case has no "auto" memory, "network" transport or number of rails.
 std::vector<std::string> bench_arguments(const Case& one);
 
+/// The same work for ib_write_bw, as perftest_options() takes it, or Code::unavailable if it has none.
+Result<Params> perftest_work(const Case& one);
+
 struct UcxRun {
   std::vector<std::string> arguments;  ///< What follows `ucx_perftest HOST -p PORT`.
   std::string transports;              ///< For UCX_TLS. Empty leaves the choice to UCX.

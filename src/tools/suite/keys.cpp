@@ -54,12 +54,12 @@ Result<std::string> normal_rails(std::string_view text) {
 }
 
 constexpr SuiteKey kSuiteKeys[] = {
-    {"program", Use::suite, [](std::string_view text) { return one_of(text, "railyard|ucx_perftest"); }},
+    {"program", Use::suite, [](std::string_view text) { return one_of(text, "railyard|ucx_perftest|ib_write_bw"); }},
     {"timeout", Use::suite, normal_seconds},
     {"repeat", Use::suite, normal_count<1, kMaxCases>},
     {"transport", Use::both, [](std::string_view text) { return one_of(text, transport_choices() + "|network"); }},
     {"mem", Use::both, [](std::string_view text) { return one_of(text, "auto|host|cuda|cuda:host|host:cuda"); }},
-    {"op", Use::both, [](std::string_view text) { return one_of(text, "write|read|send"); }},
+    {"op", Use::both, [](std::string_view text) { return one_of(text, "write|read|send|revoke"); }},
     {"latency", Use::both, normal_flag},
     {"size", Use::both, normal_size<1, kMaxSizeBytes>},
     {"inflight", Use::both, normal_count<1, kMaxInflight>},
@@ -69,6 +69,9 @@ constexpr SuiteKey kSuiteKeys[] = {
     {"block", Use::railyard_work, normal_size<1, kMaxSizeBytes>},
     {"gpus", Use::railyard_work, normal_gpus},
     {"both_ways", Use::railyard_work, normal_flag},
+    {"encrypt", Use::railyard_work, normal_flag},
+    {"data", Use::railyard_only, [](std::string_view text) { return one_of(text, "random|bf16"); }},
+    {"compress", Use::railyard_only, [](std::string_view text) { return one_of(text, "auto|on|off"); }, true},
     {"seconds", Use::railyard_only, normal_seconds},
     {"channels", Use::railyard_only, normal_count<1, limits::kChannels>, true},
     {"chunk", Use::railyard_only, normal_size<limits::kMinChunkBytes, limits::kMaxChunkBytes>, true},

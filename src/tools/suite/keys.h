@@ -13,9 +13,9 @@ namespace railyard::bench {
 struct SuiteKey {
   enum class Use : std::uint8_t {
     suite,          ///< The suite acts on it itself.
-    both,           ///< An option of bench, which ucx_perftest has a match for.
-    railyard_work,  ///< An option of bench that describes work which ucx_perftest cannot do.
-    railyard_only,  ///< An option of bench that says nothing to ucx_perftest.
+    both,           ///< An option of bench, which the other programs may have a match for.
+    railyard_work,  ///< An option of bench that describes work which the other programs cannot do.
+    railyard_only,  ///< An option of bench that says nothing to the other programs.
   };
 
   std::string_view name;

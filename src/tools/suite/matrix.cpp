@@ -13,6 +13,7 @@ namespace {
 bool bears_on(const Axis& axis, std::string_view program) {
   if (axis.is_variable) return reader_of(axis.key) == program;
   if (axis.key == "program" || axis.key == "repeat") return false;
+  if (axis.key == "seconds" && program == kIbWriteBw) return true;
   return program == kRailyard || find_suite_key(axis.key)->use != SuiteKey::Use::railyard_only;
 }
 

@@ -98,13 +98,14 @@ class SuiteReader {
     if (key == "defaults")
       return node.is_table() ? read_table(*node.as_table(), defaults)
                              : file_.misshapen(key, node, "written [defaults]");
-    if (key == "recommend") {
-      suite.recommend = node.value_or(false);
+    if (key == "recommend" || key == "bug_report") {
+      (key == "recommend" ? suite.recommend : suite.bug_report) = node.value_or(false);
       return node.is_boolean() ? Status() : file_.misshapen(key, node, "true or false");
     }
     if (find_suite_key(key) != nullptr || key == "env" || key == "needs")
       return file_.misshapen(key, node, "under [defaults] or a [[case]]");
-    return file_.at(node, unknown_key(key, {"version", "name", "description", "recommend", "defaults", "case"}));
+    return file_.at(
+        node, unknown_key(key, {"version", "name", "description", "recommend", "bug_report", "defaults", "case"}));
   }
 
   Result<std::string> read_scalar(const std::string& key, const toml::node& node) const {
@@ -140,7 +141,7 @@ class SuiteReader {
   Status read_needs(const toml::node& node, Matrix& matrix) const {
     RY_ASSIGN(matrix.needs, read_values("needs", node));
     for (std::string& need : matrix.needs) {
-      const Result<std::string> known = one_of(need, "gpu|rdma|efa");
+      const Result<std::string> known = one_of(need, "gpu|rdma|efa|transport");
       if (!known) return file_.at(node, with_context("needs", known.error()));
       need = *known;
     }

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "tools/bench/nic_checks.h"
 #include "tools/diagnose/child.h"
+#include "tools/doctor/remote/perftest.h"
 #include "tools/doctor/remote/tuning.h"
 #include "tools/results/read_json.h"
 #include "tools/suite/commands.h"
@@ -42,6 +43,28 @@ Result<Outcome> read_bench_output(const diagnose::Child& child) {
   return run->cases.front().outcome;
 }
 
+/// `railyard doctor --revocation`, which takes the transport and the rails from variables.
+std::vector<std::string> revocation_arguments(Case& one) {
+  if (one.settings.contains("transport")) one.variables["RAILYARD_TRANSPORT"] = one.setting("transport");
+  if (one.settings.contains("rails")) one.variables["RAILYARD_RAILS"] = one.setting("rails");
+  return {"--json", "--revocation", one.setting("mem", "host")};
+}
+
+Result<Outcome> read_revocation_output(const diagnose::Child& child) {
+  const Result<diagnose::Checks> checks = parse_checks(child.output());
+  if (!checks) return fail(Code::system, "railyard doctor {}: {}", child.describe_end(), trim(child.errors()));
+  const diagnose::Check& check = checks->front();
+  if (check.health == diagnose::Health::ok) {
+    return Outcome{.transport = check.subject, .findings = {{"revocation", false, check.evidence}}, .measured = false};
+  }
+  return Outcome{check.health == diagnose::Health::skipped ? Ending::skipped : Ending::failed, check.evidence};
+}
+
+Result<PerftestFigures> read_perftest_output(const diagnose::Child& child) {
+  if (child.succeeded()) return parse_perftest_figures(child.output());
+  return fail(Code::system, "{} {}: {}", kIbWriteBw, child.describe_end(), join(words_of(child.errors()), " "));
+}
+
 Result<UcxFigures> read_ucx_output(const diagnose::Child& child) {
   const std::string output = child.output() + child.errors();
   if (child.succeeded()) return parse_ucx_figures(output);
@@ -50,20 +73,16 @@ Result<UcxFigures> read_ucx_output(const diagnose::Child& child) {
   return fail(lacking ? Code::unavailable : Code::system, "ucx_perftest {}: {}", child.describe_end(), complaint);
 }
 
-/// ucx_perftest does not say where its bytes went, so the rails' shares are the NICs' own counts.
-Outcome judge_ucx(const Case& one, const UcxRun& run, const UcxFigures& figures, std::vector<RailUse> rails,
-                  const diagnose::Traffic& traffic) {
-  Measurement m{.transport = one.variables.contains("UCX_TLS") ? one.variables.at("UCX_TLS") : "auto",
-                .verified = true,
-                .bytes = run.bytes,
-                .seconds = traffic.seconds,
-                .gbytes_per_s = figures.gbytes_per_s,
-                .rails = std::move(rails)};
+/// Another program does not say where its bytes went, so the rails' shares are the NICs' own counts. `m` has its
+/// transport, its bytes and its figures.
+Outcome judge_other(const Case& one, Measurement m, std::vector<RailUse> rails, const diagnose::Traffic& traffic) {
+  m.verified = true;
+  m.seconds = traffic.seconds;
+  m.rails = std::move(rails);
   m.params.latency = one.setting("latency") == "true";
-  m.latency_us.p50 = figures.latency_us;
   if (one.settings.contains("rails")) m.params.engine.rails = one.setting("rails");
   RY_ASSERT(!m.rails.empty());
-  for (RailUse& rail : m.rails) rail.bytes = run.bytes / m.rails.size();
+  for (RailUse& rail : m.rails) rail.bytes = m.bytes / m.rails.size();
   const Result<Mem> mem = parse_mem(one.setting("mem", "host"));
   if (mem) m.params.mem = *mem;
   check_nics(m, traffic, gpu_links_gbytes_per_s(m.params));
@@ -157,9 +176,10 @@ Status Rig::settle_rails(Case& one, std::vector<RailUse>& rails) {
   return {};
 }
 
-Result<Outcome> Rig::run_with_server(const Case& one, const std::function<Result<Outcome>(std::uint16_t)>& client,
-                                     CaseResult& result, const Log& log) const {
-  const Launch launch{one.program, one.variables, is_ipv6(), time_allowed(one) + Seconds(5)};
+Result<Outcome> Rig::run_with_server(const Case& one, const Params& work,
+                                     const std::function<Result<Outcome>(std::uint16_t)>& client, CaseResult& result,
+                                     const Log& log) const {
+  const Launch launch{one.program, one.variables, is_ipv6(), time_allowed(one) + Seconds(5), work};
   Result<Outcome> outcome = Error();
   RY_ASSIGN(const Launched server, with_program(target_, launch, [&](std::uint16_t port) { outcome = client(port); }));
   result.server_command = server.command;
@@ -168,15 +188,20 @@ Result<Outcome> Rig::run_with_server(const Case& one, const std::function<Result
 }
 
 Result<Outcome> Rig::run_railyard(const Case& one, CaseResult& result, const Log& log) {
+  const bool revokes = one.setting("op") == "revoke";
   const auto run_against = [&](std::uint16_t port) -> Result<Outcome> {
-    std::vector<std::string> command = bench_arguments(one);
-    command.insert(command.begin(), {diagnose::own_program(), "bench", format_host_port(host_, port)});
-    RY_ASSIGN(const auto child, run_client(one, command, target_.key, result, log));
-    return read_bench_output(*child);
+    Case client = one;
+    std::vector<std::string> command = revokes ? revocation_arguments(client) : bench_arguments(one);
+    command.insert(command.begin(),
+                   {diagnose::own_program(), revokes ? "doctor" : "bench", format_host_port(host_, port)});
+    RY_ASSIGN(const auto child, run_client(client, command, target_.key, result, log));
+    RY_ASSIGN(Outcome outcome, revokes ? read_revocation_output(*child) : read_bench_output(*child));
+    if (outcome.ending == Ending::skipped && must_work(one)) outcome.ending = Ending::failed;
+    return outcome;
   };
   // Settings travel with the run, over the one port. Only variables take a process of their own.
   if (one.variables.empty()) return run_against(port_);
-  return run_with_server(one, run_against, result, log);
+  return run_with_server(one, {}, run_against, result, log);
 }
 
 Result<Outcome> Rig::run_ucx(Case one, const std::vector<RailUse>& rails, CaseResult& result, const Log& log) {
@@ -196,38 +221,115 @@ Result<Outcome> Rig::run_ucx(Case one, const std::vector<RailUse>& rails, CaseRe
     RY_ASSIGN(const auto child, run_client(one, command, std::nullopt, result, log));
     const diagnose::Traffic traffic = diagnose::traffic_between(before, diagnose::read_counters());
     RY_ASSIGN(const UcxFigures figures, read_ucx_output(*child));
-    return judge_ucx(one, run, figures, rails, traffic);
+    const Measurement m{.transport = one.variables.contains("UCX_TLS") ? one.variables.at("UCX_TLS") : "auto",
+                        .bytes = run.bytes,
+                        .gbytes_per_s = figures.gbytes_per_s,
+                        .latency_us = {figures.latency_us}};
+    return judge_other(one, m, rails, traffic);
   };
-  return run_with_server(one, run_against, result, log);
+  return run_with_server(one, {}, run_against, result, log);
+}
+
+Result<Outcome> Rig::run_perftest(const Case& one, const std::vector<RailUse>& rails, CaseResult& result,
+                                  const Log& log) {
+  if (rails.size() > 1) return fail(Code::unavailable, "ib_write_bw drives one NIC: give the case rails = 1");
+  RY_ASSIGN(Params work, perftest_work(one));
+  RY_ASSIGN(const Machine machine, Machine::detect());
+  work.engine.rails = rails.front().name;
+  RY_ASSIGN(const auto settings, transport::verbs::read_settings());
+  RY_ASSIGN(const auto options, perftest_options(work, machine, settings));
+
+  const auto run_against = [&](std::uint16_t port) -> Result<Outcome> {
+    std::vector<std::string> command = {diagnose::find_program(one.program).value_or("")};
+    command.insert(command.end(), options.begin(), options.end());
+    command.insert(command.end(), {"-p", std::to_string(port), host_});
+    const diagnose::Snapshot before = diagnose::read_counters();
+    RY_ASSIGN(const auto child, run_client(one, command, std::nullopt, result, log));
+    const diagnose::Traffic traffic = diagnose::traffic_between(before, diagnose::read_counters());
+    RY_ASSIGN(const PerftestFigures figures, read_perftest_output(*child));
+    const Measurement m{.transport = "verbs", .bytes = figures.bytes, .gbytes_per_s = figures.gbytes_per_s};
+    return judge_other(one, m, rails, traffic);
+  };
+  work.engine.rails = rails.front().remote;
+  return run_with_server(one, work, run_against, result, log);
+}
+
+Status Rig::check_equipment(const Case& one) const {
+  const auto on_both = [&](bool here, bool there, std::string_view user, std::string_view what) -> Status {
+    if (here && there) return {};
+    return fail(Code::unavailable, "{} needs {}, and {}", user, what,
+                !here && !there ? "neither machine has one"
+                : here          ? "the server has none"
+                                : "the client has none");
+  };
+  const std::string transport = one.setting("transport");
+  // libfabric's tcp provider is for tests, so it is tried only for someone who has chosen it.
+  const bool chosen = transport == env("RAILYARD_TRANSPORT") ||
+                      (transport == "fabric" && env("FI_PROVIDER").value_or("").starts_with("tcp"));
+  if (transport == "verbs" && !chosen)
+    RY_TRY(on_both(here_.has_verbs, there_.has_verbs, transport, "an active InfiniBand or RoCE port"));
+  if (transport == "fabric" && !chosen) RY_TRY(on_both(here_.has_efa, there_.has_efa, transport, "an EFA device"));
+  RY_ASSIGN(const Mem mem, parse_mem(one.setting("mem", "host")));
+  return on_both(!mem.client_cuda || here_.gpus > 0, !mem.server_cuda || there_.gpus > 0, "GPU memory", "a GPU");
+}
+
+bool Rig::must_work(const Case& one) const {
+  if (!check_equipment(one)) return false;
+  const std::string transport = one.setting("transport");
+  if (transport == env("RAILYARD_TRANSPORT")) return true;
+  if (!one.has_need("transport")) return false;
+  return transport == "tcp" || transport == "verbs" || (transport == "fabric" && here_.has_efa && there_.has_efa) ||
+         (transport == "netplugin" && env("RAILYARD_NET_PLUGIN") && !is_local());
+}
+
+Status Rig::check_needs(const Case& one) const {
+  for (const std::string& need : one.needs) {
+    if (need == "transport") {
+      RY_TRY(check_equipment(one));
+    } else if (!both_have(need)) {
+      return fail(Code::unavailable, "it needs {} on {}",
+                  need == "gpu"   ? "a GPU"
+                  : need == "efa" ? "EFA"
+                                  : "RDMA",
+                  need == "gpu" ? "both sides" : "each of two machines");
+    }
+  }
+  if (one.program == kRailyard) return {};
+  const bool ucx = one.program == kUcxPerftest;
+  const std::string transport = one.setting("transport", "auto");
+  if (!ucx && (transport == "auto" ? network() : transport) != "verbs")
+    return fail(Code::unavailable, "ib_write_bw runs only beside the verbs transport, on InfiniBand or RoCE");
+  if (!ucx && is_ipv6()) return fail(Code::unavailable, "ib_write_bw needs the server's IPv4 address as --host");
+  const auto installed = ucx ? &Outfit::has_ucx : &Outfit::has_perftest;
+  if (!(here_.*installed) || !(there_.*installed)) {
+    return fail(Code::unavailable, "{} is not on the PATH of {}; Debian has it in {}", one.program,
+                here_.*installed ? there_.name : here_.name, ucx ? "ucx-utils, and conda-forge in ucx" : "perftest");
+  }
+  if (!there_.open) return {};
+  return fail(Code::unavailable, "a server with --open does not run {}; start it without, and use its RAILYARD_KEY",
+              one.program);
 }
 
 Result<Outcome> Rig::attempt(Case one, CaseResult& result, const Log& log) {
-  for (const std::string& need : one.needs) {
-    if (both_have(need)) continue;
-    return fail(Code::unavailable, "it needs {} on {}",
-                need == "gpu"   ? "a GPU"
-                : need == "efa" ? "EFA"
-                                : "RDMA",
-                need == "gpu" ? "both sides" : "each of two machines");
-  }
-  if (one.program == kUcxPerftest && (!here_.has_ucx || !there_.has_ucx)) {
-    return fail(Code::unavailable,
-                "ucx_perftest is not on the PATH of {}; Debian has it in ucx-utils, and conda-forge in ucx",
-                here_.has_ucx ? there_.name : here_.name);
-  }
-  if (one.program == kUcxPerftest && there_.open) {
-    return fail(Code::unavailable,
-                "a server with --open does not run ucx_perftest; start it without, and use its RAILYARD_KEY");
-  }
+  RY_TRY(check_needs(one));
   std::vector<RailUse> rails;
   RY_TRY(settle_rails(one, rails));
   result.settings = one.settings;
   result.variables = one.variables;
   RY_TRY(await_server(target_));
+  if (one.program == kIbWriteBw) return run_perftest(one, rails, result, log);
   return one.program == kRailyard ? run_railyard(one, result, log) : run_ucx(std::move(one), rails, result, log);
 }
 
 CaseResult Rig::run(const Case& one, const Log& log) {
+  if (!is_local() && one.has_need("transport") && one.setting("transport") == "local") {
+    if (!inside_) {
+      Result<Rig> inside = connect({});
+      if (!inside) return {.name = one.name, .program = one.program, .outcome = outcome_of(inside.error())};
+      inside_ = std::make_unique<Rig>(*std::move(inside));
+    }
+    return inside_->run(one, log);
+  }
   Case concrete = resolved(one);
   CaseResult result{one.name, one.program, one.varied, concrete.settings, one.variables};
   const Result<Outcome> outcome = attempt(std::move(concrete), result, log);

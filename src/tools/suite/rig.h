@@ -22,6 +22,10 @@ class Rig {
 
   const Outfit& server() const { return there_; }
   const Target& target() const { return target_; }
+  /// Whether the server is a second process of this machine.
+  bool is_local() const { return target_.key.has_value(); }
+  /// `need` is "gpu", "rdma" or "efa".
+  bool both_have(std::string_view need) const;
 
   /// The rails that reach the server over the case's network, found by a short run.
   Result<std::vector<RailUse>> rails_for(const Case& one);
@@ -35,19 +39,25 @@ class Rig {
  private:
   Rig() = default;
 
-  bool is_local() const { return target_.key.has_value(); }
   bool is_ipv6() const { return host_.find(':') != std::string::npos; }
-  bool both_have(std::string_view need) const;
-  std::string network() const { return both_have("rdma") ? "fabric" : "tcp"; }
+  std::string network() const { return network_transport(here_, is_local() ? Outfit() : there_); }
+  /// Code::unavailable, with the cause, if the machines lack what the case needs.
+  Status check_needs(const Case& one) const;
+  Status check_equipment(const Case& one) const;
+  /// Whether it is a fault, and no reason to skip the case, if its transport turns out to be unavailable.
+  bool must_work(const Case& one) const;
   Status start_local_server();
   Status settle_rails(Case& one, std::vector<RailUse>& rails);
   Result<Outcome> attempt(Case one, CaseResult& result, const Log& log);
-  Result<Outcome> run_with_server(const Case& one, const std::function<Result<Outcome>(std::uint16_t port)>& client,
-                                  CaseResult& result, const Log& log) const;
+  Result<Outcome> run_with_server(const Case& one, const Params& work,
+                                  const std::function<Result<Outcome>(std::uint16_t port)>& client, CaseResult& result,
+                                  const Log& log) const;
   Result<Outcome> run_railyard(const Case& one, CaseResult& result, const Log& log);
   Result<Outcome> run_ucx(Case one, const std::vector<RailUse>& rails, CaseResult& result, const Log& log);
+  Result<Outcome> run_perftest(const Case& one, const std::vector<RailUse>& rails, CaseResult& result, const Log& log);
 
   std::unique_ptr<LocalServer> local_;
+  std::unique_ptr<Rig> inside_;  // for cases of the local transport, where the server is another machine
   Target target_;
   std::string host_;
   std::uint16_t port_ = 0;

@@ -1,6 +1,7 @@
 // A matrix of cases, as plain data.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -30,6 +31,7 @@ struct Case {
   std::string setting(const std::string& key, std::string_view fallback = {}) const {
     return std::string(settings.contains(key) ? settings.at(key) : fallback);
   }
+  bool has_need(std::string_view need) const { return std::find(needs.begin(), needs.end(), need) != needs.end(); }
   bool operator==(const Case&) const = default;
 };
 
@@ -37,6 +39,8 @@ struct Suite {
   std::string name;
   std::string description = {};
   bool recommend = false;
+  /// Whether doctor runs first on both machines, and the result file is the only file, with all that a report needs.
+  bool bug_report = false;
   std::vector<Case> cases = {};
 };
 

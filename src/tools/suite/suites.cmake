@@ -6,7 +6,7 @@ endif()
 target_include_directories(railyard_tools SYSTEM PRIVATE ${RAILYARD_TOML_INCLUDE})
 
 set(built_in_suites "")
-foreach(name quick scaling ucx)
+foreach(name hardware quick scaling ucx)
   set(file ${PROJECT_SOURCE_DIR}/suites/${name}.toml)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
   file(READ ${file} text)

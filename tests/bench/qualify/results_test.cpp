@@ -43,6 +43,27 @@ TEST(ResultFile, CutAtAnyByteItGivesExactlyTheResultsThatAreWhole) {
   }
 }
 
+TEST(ResultFile, ABugReportIsReadBackWhole) {
+  auto run = run_of({{"revocation", {.transport = "verbs", .measured = false}}});
+  run.cases[0].log = "a warning\n";
+  run.doctor = {{"rdma", "mlx5_0", diagnose::Health::warning, "unused", "use it"}};
+  run.peer_doctor = {{"gpu", "", diagnose::Health::ok, "8 x H100"}};
+  run.peer_variables = {{"NCCL_IB_TC", "106"}};
+  const auto read = must(parse_run(format_run(run)));
+  EXPECT_EQ(format_run(read), format_run(run));
+  EXPECT_EQ(read.doctor.at(0).health, diagnose::Health::warning);
+  EXPECT_EQ(read.peer_doctor.at(0).evidence, "8 x H100");
+  EXPECT_EQ(read.cases.at(0).log, "a warning\n");
+  EXPECT_EQ(read.cases.at(0).outcome.describe(), "ok");
+}
+
+TEST(ResultFile, ACaseMatchesItsBaselineAfterAToolHasSortedTheKeys) {
+  const auto baseline = run_of({{"a", {.gbytes_per_s = 10}}});
+  auto sorted = baseline;
+  std::sort(sorted.cases[0].varied.begin(), sorted.cases[0].varied.end());
+  EXPECT_TRUE(must(find_regressions(baseline, {&sorted, 1}, 0.1)).empty());
+}
+
 TEST(ResultFile, WhatIsNotOneIsRefusedWithTheCause) {
   const std::string head = R"({"version": 1, "kind": "mesh", "nodes": [{"name": "a"}], "pairs": [)";
   const std::pair<std::string, std::string> wrong[] = {

@@ -26,7 +26,9 @@ Exit RunOutput::conclude(const bench::Recorder& recorder, Format format) const {
   print(format == Format::json ? format_run(run) : text);
   const Status csv = csv_ ? recorder.write_csv() : Status();
   if (!csv) print_error(csv.error().message);
-  print_note(fmt::format("wrote {} and its .log{}", recorder.path(".json"), csv_ && csv ? " and .csv" : ""));
+  print_note(fmt::format("wrote {}{}{}", recorder.path(".json"),
+                         recorder.has_log() ? " and its .log" : " (attach it to a bug report)",
+                         csv_ && csv ? " and its .csv" : ""));
   return !run.passed() || !csv ? Exit::failed : Exit::fine;
 }
 

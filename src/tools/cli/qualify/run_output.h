@@ -12,7 +12,9 @@ class RunOutput {
  public:
   void declare(Options& options);
 
-  Result<bench::Recorder> open(bench::Run run) const { return bench::Recorder::create(folder_, std::move(run)); }
+  Result<bench::Recorder> open(bench::Run run, bool with_log = true) const {
+    return bench::Recorder::create(folder_, std::move(run), with_log);
+  }
   /// Prints the finished run, and names its files. Exit::failed if it has a fault.
   Exit conclude(const bench::Recorder& recorder, Format format) const;
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/text.h"
 #include "tools/cli/table.h"
@@ -58,43 +59,44 @@ std::string cases_text(const std::vector<Summary>& cases) {
   return table.render();
 }
 
-void add_side_by_side(Table& table, const Summary* ours, const Summary* ucx, std::string& above) {
+void add_side_by_side(Table& table, const Summary* ours, const Summary* other, std::string& above) {
   std::string ratio;
-  if (ours != nullptr && ucx != nullptr && ours->outcome->ok() && ucx->outcome->ok()) {
-    const double quotient = ours->outcome->figure() / ucx->outcome->figure();
+  if (ours != nullptr && other != nullptr && ours->outcome->has_figure() && other->outcome->has_figure()) {
+    const double quotient = ours->outcome->figure() / other->outcome->figure();
     ratio = fmt::format("{:.2f}x", ours->outcome->latency_us ? 1 / quotient : quotient);
   }
   const std::string our_remark = ours != nullptr ? ours->outcome->remark() : "";
-  const std::string ucx_remark = ucx != nullptr ? ucx->outcome->remark() : "";
-  table.add({(ours != nullptr ? ours : ucx)->label, outcome_cell(ours), outcome_cell(ucx), ratio,
-             unless_repeated(ours != nullptr ? our_remark : ucx_remark, above)});
-  if (ours != nullptr && !ucx_remark.empty() && ucx_remark != our_remark)
-    table.add({"", "", "", "", unless_repeated("ucx_perftest: " + ucx_remark, above)});
+  const std::string other_remark = other != nullptr ? other->outcome->remark() : "";
+  table.add({(ours != nullptr ? ours : other)->label, outcome_cell(ours), outcome_cell(other), ratio,
+             unless_repeated(ours != nullptr ? our_remark : other_remark, above)});
+  if (ours != nullptr && !other_remark.empty() && other_remark != our_remark)
+    table.add({"", "", "", "", unless_repeated(other->program + ": " + other_remark, above)});
 }
 
-/// Each of railyard's cases has the best of UCX's for the same work beside it. UCX's variants also get rows of their
-/// own.
-std::string side_by_side_text(const std::vector<Summary>& cases) {
+/// Each of railyard's cases that `program` ran too, with that program's best result for the same work beside it. Its
+/// variants also get rows of their own. `shown` gains the cases of railyard that have a row.
+std::string side_by_side_text(const std::vector<Summary>& cases, const std::string& program,
+                              std::set<std::string>& shown) {
   const auto merit = [](const Summary* one) {
     return std::pair(one->outcome->ok(), one->outcome->figure() * (one->outcome->latency_us ? -1 : 1));
   };
-  std::map<std::string, const Summary*> best_ucx;
+  std::map<std::string, const Summary*> best_other;
   std::map<std::string, bool> has_ours;
   for (const Summary& one : cases) {
     const std::string label = shared_label(*one.of_case);
     has_ours[label] |= one.program == bench::kRailyard;
-    if (one.program == bench::kRailyard) continue;
-    const Summary*& best = best_ucx[label];
+    if (one.program != program) continue;
+    const Summary*& best = best_other[label];
     if (best == nullptr || merit(&one) > merit(best)) best = &one;
   }
-  Table table(
-      {{"case"}, {"railyard", Align::right}, {"ucx_perftest", Align::right}, {"lead", Align::right}, {"check"}});
+  Table table({{"case"}, {"railyard", Align::right}, {program, Align::right}, {"lead", Align::right}, {"check"}});
   std::string above;
   for (const Summary& one : cases) {
     const std::string label = shared_label(*one.of_case);
-    if (one.program == bench::kRailyard) {
-      add_side_by_side(table, &one, best_ucx[label], above);
-    } else if (!has_ours[label] || one.label != label) {
+    if (one.program == bench::kRailyard && best_other.contains(label)) {
+      add_side_by_side(table, &one, best_other[label], above);
+      shown.insert(one.key());
+    } else if (one.program == program && (!has_ours[label] || one.label != label)) {
       add_side_by_side(table, nullptr, &one, above);
     }
   }
@@ -104,10 +106,22 @@ std::string side_by_side_text(const std::vector<Summary>& cases) {
 }  // namespace
 
 std::string suite_text(const bench::Run& run) {
-  const std::vector<Summary> cases = summarise(run);
-  const bool alone =
-      std::all_of(cases.begin(), cases.end(), [](const Summary& one) { return one.program == bench::kRailyard; });
-  return alone ? cases_text(cases) : side_by_side_text(cases);
+  std::vector<Summary> cases = summarise(run);
+  // The verdicts of a bug report give the causes of its many skipped cases.
+  if (!run.doctor.empty())
+    std::erase_if(cases, [](const Summary& one) { return one.outcome->ending == bench::Ending::skipped; });
+  std::set<std::string> programs;
+  for (const Summary& one : cases) {
+    if (one.program != bench::kRailyard) programs.insert(one.program);
+  }
+  std::set<std::string> shown;
+  std::vector<std::string> tables;
+  tables.reserve(programs.size() + 1);
+  for (const std::string& program : programs) tables.push_back(side_by_side_text(cases, program, shown));
+  std::erase_if(cases,
+                [&](const Summary& one) { return one.program != bench::kRailyard || shown.contains(one.key()); });
+  if (!cases.empty()) tables.insert(tables.begin(), cases_text(cases));
+  return join(tables, "\n");
 }
 
 std::string matrix_text(const bench::Run& run) {

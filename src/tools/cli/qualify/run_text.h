@@ -7,7 +7,7 @@
 
 namespace railyard::cli {
 
-/// A row for each case, with railyard and ucx_perftest side by side where both ran.
+/// A row for each case, with railyard and another program side by side where both ran.
 std::string suite_text(const bench::Run& run);
 /// A mesh's rates, with senders down and receivers across.
 std::string matrix_text(const bench::Run& run);

@@ -15,12 +15,17 @@
 #include "railyard/limits.h"
 #include "tools/diagnose/child.h"
 #include "tools/diagnose/ports.h"
+#include "tools/diagnose/secrets.h"
+#include "tools/doctor/remote/perftest.h"
 #include "tools/doctor/remote/requests.h"
+#include "tools/doctor/remote/revocation.h"
 #include "tools/doctor/remote/sockets.h"
 #include "tools/doctor/remote/tuning.h"
+#include "tools/results/read_json.h"
 #include "tools/results/recorder.h"
 #include "topology/devices.h"
 #include "topology/subnet.h"
+#include "transport/rdma/ports.h"
 
 namespace railyard::bench {
 namespace {
@@ -43,7 +48,19 @@ Status tell_outfit(const ServerOptions& server, const Conversation& conversation
   const Outfit outfit = own_outfit();
   return answer_last(conversation, {.descriptors = {outfit.name, outfit.version, open ? "" : own_topology()},
                                     .numbers = {outfit.gpus, outfit.has_rdma, outfit.has_efa, outfit.has_ucx, open,
-                                                !listens_everywhere(server)}});
+                                                !listens_everywhere(server), outfit.has_verbs, outfit.has_perftest}});
+}
+
+Status tell_examination(const Conversation& conversation, bool open) {
+  if (open) return fail(Code::access_denied, "a server with --open does not tell doctor's findings");
+  const TextMap versions = own_versions();
+  Message answer{.numbers = {versions.size()}};
+  for (const TextMap& facts : {versions, diagnose::variables_to_record(all_variables())}) {
+    for (const auto& [name, value] : facts) answer.descriptors.insert(answer.descriptors.end(), {name, value});
+  }
+  RY_TRY(conversation.send(answer));
+  RY_ASSIGN(std::string findings, run_doctor({}));
+  return answer_last(conversation, {.text = std::move(findings)});
 }
 
 Result<TextMap> admitted_variables(const Message& order) {
@@ -58,10 +75,20 @@ Result<TextMap> admitted_variables(const Message& order) {
   return variables;
 }
 
-/// Nothing that the client wrote is in it.
+Result<std::vector<std::string>> perftest_server_options(const ServerOptions& server, const Params& work) {
+  if (server.max_bytes && work.size_bytes > *server.max_bytes / 2) {
+    return fail(Code::limit, "{} takes twice {} of buffers, and this server allows {}; see its --max-memory",
+                kIbWriteBw, format_size(work.size_bytes), format_size(*server.max_bytes));
+  }
+  RY_ASSIGN(const Machine machine, Machine::detect());
+  RY_ASSIGN(const auto settings, transport::verbs::read_settings());
+  return perftest_options(work, machine, settings);
+}
+
+/// No text that the client wrote is in it.
 Result<std::vector<std::string>> server_command(const ServerOptions& server, const Message& order, bool open) {
-  if (order.text != kRailyard && order.text != kUcxPerftest) {
-    return fail(Code::access_denied, "this server starts only {} and {}", kRailyard, kUcxPerftest);
+  if (order.text != kRailyard && order.text != kUcxPerftest && order.text != kIbWriteBw) {
+    return fail(Code::access_denied, "this server starts only {}, {} and {}", kRailyard, kUcxPerftest, kIbWriteBw);
   }
   const bool ipv6 = order.numbers == std::vector<std::uint64_t>{1};
   RY_ASSIGN(const Fd taken, bound_socket(SOCK_STREAM, !server.host.empty() ? server.host : ipv6 ? "::" : "0.0.0.0"));
@@ -74,14 +101,18 @@ Result<std::vector<std::string>> server_command(const ServerOptions& server, con
     if (server.max_bytes) command.insert(command.end(), {"--max-memory", std::to_string(*server.max_bytes)});
     command.emplace_back("--port");
   } else {
-    // It lets whoever connects choose how much memory it takes, and then read and write that.
+    // Both let whoever connects first read and write their memory.
     if (open)
       return fail(Code::access_denied,
-                  "a server with --open does not run {}; start it without, and use its RAILYARD_KEY", kUcxPerftest);
-    const auto path = diagnose::find_program(std::string(kUcxPerftest));
-    if (!path) return fail(Code::unavailable, "{} is not on the server's PATH", kUcxPerftest);
-    command = {*path};
-    if (ipv6) command.emplace_back("-6");
+                  "a server with --open does not run {}; start it without, and use its RAILYARD_KEY", order.text);
+    const auto path = diagnose::find_program(order.text);
+    if (!path) return fail(Code::unavailable, "{} is not on the server's PATH", order.text);
+    if (order.text == kIbWriteBw) {
+      RY_ASSIGN(command, perftest_server_options(server, order.params));
+    } else if (ipv6) {
+      command = {"-6"};
+    }
+    command.insert(command.begin(), *path);
     command.emplace_back("-p");
   }
   command.push_back(std::to_string(free.port()));
@@ -104,7 +135,7 @@ bool is_listened_on(const std::string& port) {
 }
 
 std::string last_output(const diagnose::Child& child) {
-  const std::string all = child.output() + child.errors();
+  const std::string all = diagnose::without_secrets(child.output() + child.errors(), all_variables());
   return all.substr(all.size() - std::min(all.size(), kReturnedOutputBytes));
 }
 
@@ -225,16 +256,31 @@ Outfit own_outfit() {
                 .version = std::string(version()),
                 .gpus = static_cast<std::uint64_t>(gpus ? *gpus : 0),
                 .has_ucx = diagnose::find_program(std::string(kUcxPerftest)).has_value()};
-  const Result<Machine> machine = Machine::detect();
-  if (!machine) return outfit;
-  for (const railyard::Nic& nic : machine->nics) {
-    for (const RdmaPort& port : nic.ports) {
-      if (port.state != "ACTIVE" || !nic.rdma_unusable.empty() || nic.manages_nvswitch) continue;
-      outfit.has_rdma = true;
-      outfit.has_efa |= port.link_layer == topology::kEfa;
-    }
+  outfit.has_perftest = diagnose::find_program(std::string(kIbWriteBw)).has_value();
+  // A port that a fault keeps out of use counts, so that its transport fails and is not passed over.
+  const auto rails = topology::NameFilter::parse(env("RAILYARD_RAILS").value_or(""));
+  const auto survey = transport::rdma::Survey::take(rails ? *rails : topology::NameFilter(), true);
+  for (const transport::rdma::SurveyedPort& port : survey.ports) {
+    if (!port.active() || (!port.left_out.empty() && port.by_design)) continue;
+    outfit.has_rdma = true;
+    (port.is_efa() ? outfit.has_efa : outfit.has_verbs) = true;
   }
   return outfit;
+}
+
+std::string network_transport(const Outfit& here, const Outfit& there) {
+  std::string asked = env("RAILYARD_TRANSPORT").value_or("auto");
+  if (asked != "auto" && asked != "local") return asked;
+  if (here.has_verbs && there.has_verbs) return "verbs";
+  return here.has_efa && there.has_efa ? "fabric" : "tcp";
+}
+
+Result<std::string> run_doctor(const std::vector<std::string>& arguments) {
+  std::vector<std::string> command = {diagnose::own_program(), "doctor", "--json"};
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  RY_ASSIGN(const auto child, diagnose::Child::start(command, all_variables()));
+  if (child->wait(kDoctorTimeout) && parse_checks(child->output())) return child->output();
+  return fail(Code::system, "railyard doctor {}: {}", child->describe_end(), trim(last_output(*child)));
 }
 
 std::vector<Endpoint> own_endpoints() {
@@ -249,6 +295,8 @@ Status serve_request(const ServerOptions& server, Conversation& conversation, co
   if (request == request::kPing) return answer_last(conversation, {});
   if (request == request::kOutfit) return tell_outfit(server, conversation, open);
   if (request == request::kLaunch) return run_program(server, conversation, open);
+  if (request == request::kExamination) return tell_examination(conversation, open);
+  if (request == request::kRevocation) return serve_revocation(server, conversation);
   if (request == request::kEcho) return run_echoes(server, conversation);
   return fail(Code::version, "this server, of release {}, does not know that request", version());
 }

@@ -11,7 +11,10 @@
 
 namespace railyard::bench {
 
-/// For ServerOptions::on_other. It starts no program but this one and ucx_perftest, and that one only with a key.
+inline constexpr Seconds kDoctorTimeout(300);
+
+/// For ServerOptions::on_other. It starts no program but this one, ucx_perftest and ib_write_bw. The last two have no
+/// key of their own, so an open server does not start them.
 Status serve_request(const ServerOptions& server, Conversation& conversation, const std::string& request, bool open);
 
 /// A machine, as far as a suite's cases depend on it.
@@ -25,19 +28,39 @@ struct Outfit {
   bool has_ucx = false;
   bool open = false;
   bool on_one_address = false;  ///< It was started with --listen, so its other NICs are no rails.
+  bool has_verbs = false;       ///< An InfiniBand or RoCE port. `has_rdma` counts EFA too.
+  bool has_perftest = false;
 };
 
 Outfit own_outfit();
 Result<Outfit> ask_outfit(const Target& target);
 
+/// The transport between two machines: the one that RAILYARD_TRANSPORT names, or else the best that both have the
+/// hardware for. Unlike "auto", it cannot fall back to TCP.
+std::string network_transport(const Outfit& here, const Outfit& there);
+
+/// What `railyard doctor --json` prints with these arguments. It is a process of its own, since it may crash or hang.
+Result<std::string> run_doctor(const std::vector<std::string>& arguments);
+
+/// What a bug report needs to know of a server.
+struct Examination {
+  TextMap versions;
+  TextMap variables;
+  std::string findings;  ///< From run_doctor().
+};
+
+/// An open server refuses.
+Result<Examination> ask_examination(const Target& target);
+
 /// Returns once the server is free for another client.
 Status await_server(const Target& target);
 
 struct Launch {
-  std::string program;  ///< kRailyard or kUcxPerftest.
+  std::string program;  ///< kRailyard, kUcxPerftest or kIbWriteBw.
   TextMap variables;    ///< Each must pass check_tuning().
   bool ipv6 = false;
   Seconds limit = Seconds(60);  ///< After this long, the server ends it.
+  Params work = {};             ///< For ib_write_bw, as perftest_options() takes it.
 };
 
 struct Launched {

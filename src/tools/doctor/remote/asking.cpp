@@ -21,19 +21,37 @@ Status await_server(const Target& target) {
 Result<Outfit> ask_outfit(const Target& target) {
   Outfit outfit;
   const auto converse = [&](Conversation& conversation, const Message& answer) -> Status {
-    if (answer.descriptors.size() < 3 || answer.numbers.size() < 6) return garbled(conversation);
+    if (answer.descriptors.size() < 3 || answer.numbers.size() < 8) return garbled(conversation);
     const auto& numbers = answer.numbers;
-    outfit = {answer.descriptors[0], answer.descriptors[1], answer.descriptors[2], numbers[0],     numbers[1] != 0,
-              numbers[2] != 0,       numbers[3] != 0,       numbers[4] != 0,       numbers[5] != 0};
+    outfit = {answer.descriptors[0], answer.descriptors[1], answer.descriptors[2], numbers[0],
+              numbers[1] != 0,       numbers[2] != 0,       numbers[3] != 0,       numbers[4] != 0,
+              numbers[5] != 0,       numbers[6] != 0,       numbers[7] != 0};
     return {};
   };
   RY_TRY(ask(target, request::kOutfit, converse));
   return outfit;
 }
 
+Result<Examination> ask_examination(const Target& target) {
+  Examination found;
+  const auto converse = [&](Conversation& conversation, const Message& answer) -> Status {
+    if (answer.numbers.size() != 1) return garbled(conversation);
+    for (std::size_t i = 0; i + 1 < answer.descriptors.size(); i += 2)
+      (i / 2 < answer.numbers[0] ? found.versions : found.variables)[answer.descriptors[i]] = answer.descriptors[i + 1];
+    RY_ASSIGN(Message findings, conversation.receive(kDoctorTimeout + kAnswerTimeout));
+    found.findings = std::move(findings.text);
+    return {};
+  };
+  RY_TRY(ask(target, request::kExamination, converse));
+  return found;
+}
+
 Result<Launched> with_program(const Target& target, const Launch& launch,
                               const std::function<void(std::uint16_t)>& use) {
-  Message order{.numbers = {launch.ipv6 ? 1U : 0U}, .seconds = launch.limit.count(), .text = launch.program};
+  Message order{.params = launch.work,
+                .numbers = {launch.ipv6 ? 1U : 0U},
+                .seconds = launch.limit.count(),
+                .text = launch.program};
   for (const auto& [name, value] : launch.variables) order.descriptors.insert(order.descriptors.end(), {name, value});
   Launched launched;
   const auto converse = [&](Conversation& conversation, const Message&) -> Status {

@@ -8,7 +8,8 @@
 
 namespace railyard::bench {
 
-/// Tries a verified transfer over each transport, to `server` or else to a second process on this machine.
+/// Tries a verified transfer over each transport, to `server` or else to a second process on this machine. Last
+/// it says which one "auto" takes. `checks` must have the findings of examine() already.
 void check_transports(const diagnose::Patient& patient, const std::optional<Target>& server, diagnose::Checks& checks);
 
 /// Whether each rail reaches the server, and with how large a packet. False if the server itself does not answer.

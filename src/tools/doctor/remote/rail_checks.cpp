@@ -53,8 +53,7 @@ Result<RailTrial> try_rails(const diagnose::Patient& patient, const Target& serv
   Params params{.seconds = 1, .warmup = 1, .mem = {here.gpus > 0, there.gpus > 0}};
   params.gpus.all = here.gpus > 0 || there.gpus > 0;
   if (!params.gpus.all) params.engine.affinity = "off";  // or the rails far from the one buffer might stay idle
-  params.engine.transport = patient.variable("RAILYARD_TRANSPORT").value_or("auto");
-  if (params.engine.transport == "auto") params.engine.transport = here.has_rdma && there.has_rdma ? "fabric" : "tcp";
+  params.engine.transport = network_transport(here, there);
 
   RailTrial trial;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {

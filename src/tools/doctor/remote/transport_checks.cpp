@@ -1,8 +1,7 @@
 #include "base/error.h"
 #include "base/text.h"
-#include "memory/device.h"
-#include "tools/bench/idle_rails.h"
 #include "tools/bench/local_server.h"
+#include "tools/doctor/remote/agent.h"
 #include "tools/doctor/remote/checks.h"
 #include "topology/devices.h"
 
@@ -22,8 +21,10 @@ Result<Measurement> try_transport(const Target& target, const std::string& trans
 }
 
 std::string transport_remedy(const std::string& transport) {
+  if (transport == "verbs")
+    return "it needs an active InfiniBand or RoCE port, and libibverbs with its providers (rdma-core 34 or later)";
   if (transport == "fabric")
-    return "it needs libfabric and an RDMA or EFA device; `fi_info` lists what libfabric finds";
+    return "it needs an EFA device and AWS's libfabric; `fi_info -p efa` lists what that finds";
   if (transport == "netplugin") return "to use an NCCL net plugin, give its path in RAILYARD_NET_PLUGIN";
   if (transport == "local") return "it needs both processes on one machine, and in a container the same PID namespace";
   return "see the checks of ports and settings, and any firewall";
@@ -40,45 +41,100 @@ std::string way_taken(const Measurement& m) {
          (method == std::string::npos ? "" : m.reason.substr(method));
 }
 
-/// libfabric falls back to its own sockets where it finds no RDMA device.
-bool bypasses_rdma(const diagnose::Patient& patient, const Measurement& m) {
-  const auto is_rdma_rail = [&](const diagnose::Port& port) {
-    return port.rdma && std::any_of(m.rails.begin(), m.rails.end(), [&](const RailUse& rail) {
-             return rail.name.starts_with(port.name.substr(0, port.name.find(':')));
-           });
+bool ran_on_rdma_ports(const diagnose::Patient& patient, const Measurement& m) {
+  const auto is_rdma_rail = [&](const RailUse& rail) {
+    return std::any_of(patient.machine.nics.begin(), patient.machine.nics.end(), [&](const railyard::Nic& nic) {
+      return std::any_of(nic.ports.begin(), nic.ports.end(),
+                         [&](const RdmaPort& port) { return rail.name.starts_with(port.device); });
+    });
   };
-  const auto is_usable = [](const diagnose::Port& port) { return port.rdma && port.up; };
-  return std::any_of(patient.ports.begin(), patient.ports.end(), is_usable) && crosses_network(m.rails) &&
-         std::none_of(patient.ports.begin(), patient.ports.end(), is_rdma_rail);
+  return std::any_of(m.rails.begin(), m.rails.end(),
+                     [&](const RailUse& rail) { return rail.bytes > 0 && is_rdma_rail(rail); });
 }
 
-Check judge_transport(const diagnose::Patient& patient, const Target& target, const std::string& transport) {
-  const Result<Measurement> host = try_transport(target, transport, false);
-  if (!host && transport == "netplugin" && host.error().message.ends_with("on the same machine")) {
-    return {"transport", transport, Health::skipped, host.error().message, "run doctor HOST, against another node"};
-  }
-  if (!host) {
-    const bool asked_for = transport == "tcp" || patient.variable("RAILYARD_TRANSPORT") == transport ||
-                           (transport == "netplugin" && patient.variable("RAILYARD_NET_PLUGIN"));
-    const bool missed = transport == "fabric" && patient.has_rdma();
-    const Health health = asked_for || host.error().code != Code::unavailable ? Health::failed
-                          : missed                                            ? Health::warning
-                                                                              : Health::info;
-    // The engine ends with how to name a plugin, which the remedy says too.
-    const std::string& why = host.error().message;
-    return {"transport", transport, health, why.substr(0, why.find("; give its path")), transport_remedy(transport)};
-  }
-  if (transport == "fabric" && bypasses_rdma(patient, *host)) {
-    return {"transport", transport, Health::warning, "it used sockets and no RDMA device" + way_taken(*host),
+/// The two ends of the trials, and what check_rdma() has found here.
+struct Trial {
+  const diagnose::Patient& patient;
+  const Target& target;
+  Outfit here;
+  Outfit there;
+  bool rdma_used = false;
+  bool rdma_broken = false;
+  bool gpu_staged = false;  ///< GPU 0, which the trials use.
+};
+
+Check judge_absence(const Trial& trial, const std::string& transport, const Error& error) {
+  if (transport == "netplugin" && error.message.ends_with("on the same machine"))
+    return {"transport", transport, Health::skipped, error.message, "run doctor HOST, against another node"};
+  const diagnose::Patient& patient = trial.patient;
+  const bool asked_for = transport == "tcp" || patient.variable("RAILYARD_TRANSPORT") == transport ||
+                         (transport == "netplugin" && patient.variable("RAILYARD_NET_PLUGIN"));
+  const bool equipped = (transport == "verbs" && trial.here.has_verbs && trial.there.has_verbs) ||
+                        (transport == "fabric" && trial.here.has_efa && trial.there.has_efa);
+  const bool fault =
+      asked_for || error.code != Code::unavailable || (equipped && (trial.rdma_used || trial.rdma_broken));
+  // The engine ends with how to name a plugin, which the remedy says too.
+  return {"transport", transport, fault ? Health::failed : Health::info,
+          error.message.substr(0, error.message.find("; give its path")), transport_remedy(transport)};
+}
+
+Check judge_transport(const Trial& trial, const std::string& transport) {
+  // Without EFA, libfabric would take its tcp provider, which no program gets unless it asks for "fabric".
+  if (transport == "fabric" && !trial.here.has_efa && trial.patient.variable("RAILYARD_TRANSPORT") != transport)
+    return {"transport", transport, Health::info, "it is for EFA, and this machine has no such device"};
+  const Result<Measurement> host = try_transport(trial.target, transport, false);
+  if (!host) return judge_absence(trial, transport, host.error());
+  if (transport == "fabric" && !ran_on_rdma_ports(trial.patient, *host)) {
+    return {"transport", transport, Health::failed,
+            "it ran on libfabric's tcp provider, and on no RDMA device" + way_taken(*host),
             transport_remedy(transport)};
   }
-  if (!memory::devices().count())
+  if (trial.here.gpus == 0)
     return {"transport", transport, Health::ok, "it moved host memory, verified" + way_taken(*host)};
-  const Result<Measurement> gpu = try_transport(target, transport, true);
-  if (gpu) return {"transport", transport, Health::ok, "it moved host and GPU memory, verified" + way_taken(*gpu)};
-  return {"transport", transport, gpu.error().code == Code::unavailable ? Health::warning : Health::failed,
-          "it moved host memory, but not GPU memory: " + gpu.error().message,
-          "see the checks of the GPU, on both sides"};
+  const Result<Measurement> gpu = try_transport(trial.target, transport, true);
+  if (!gpu) {
+    return {"transport", transport, gpu.error().code == Code::unavailable ? Health::warning : Health::failed,
+            "it moved host memory, but not GPU memory: " + gpu.error().message,
+            "see the checks of the GPU, on both sides"};
+  }
+  const std::string moved = "it moved host and GPU memory, verified" + way_taken(*gpu);
+  if (trial.gpu_staged && (transport == "verbs" || transport == "fabric"))
+    return {"transport", transport, Health::warning, moved + ", but staged the GPU's", "see the check of gpudirect"};
+  return {"transport", transport, Health::ok, moved};
+}
+
+/// Without a server: the first network transport that works here, if `auto` takes that one.
+std::string predict_auto(const Trial& trial, const diagnose::Checks& checks) {
+  if (trial.rdma_used) return trial.here.has_efa ? "fabric" : "verbs";
+  const auto is_loaded_plugin = [](const Check& check) {
+    return check.name == "transport" && check.subject == "netplugin" &&
+           (check.health == Health::ok || check.health == Health::skipped);
+  };
+  return std::any_of(checks.begin(), checks.end(), is_loaded_plugin) ? "netplugin" : "tcp";
+}
+
+Check judge_auto(const Trial& trial, bool has_server, const diagnose::Checks& checks) {
+  std::string transport;
+  std::string evidence;
+  if (has_server) {
+    const Result<Measurement> m = try_transport(trial.target, "auto", false);
+    if (!m) return {"transport", "auto", Health::failed, m.error().message, transport_remedy("tcp")};
+    transport = m->transport;
+    evidence = fmt::format("auto took {} to {}{}", transport, trial.there.name, way_taken(*m));
+    if (transport == "tcp" && (trial.rdma_used || trial.rdma_broken)) evidence += ": " + m->reason;
+  } else {
+    transport = predict_auto(trial, checks);
+    evidence = fmt::format("auto takes {} to another machine like this one", transport);
+  }
+  const std::string forced = trial.patient.variable("RAILYARD_TRANSPORT").value_or("auto");
+  if (forced != "auto") evidence += ", but RAILYARD_TRANSPORT asks for " + forced;
+  if (transport != "tcp" || !(trial.rdma_used || trial.rdma_broken)) return {"transport", "auto", Health::ok, evidence};
+  if (!trial.there.has_rdma && has_server) {
+    return {"transport", "auto", Health::warning, evidence,
+            "this machine has RDMA, and that one has no active RDMA port: run doctor there"};
+  }
+  return {"transport", "auto", Health::failed, evidence,
+          "RDMA hardware goes unused: see the rdma check, on both sides"};
 }
 
 }  // namespace
@@ -102,10 +158,29 @@ void check_transports(const diagnose::Patient& patient, const std::optional<Targ
         {"transport", "", Health::failed, local.error().message, "check that this process may listen on loopback"});
     return;
   }
-  for (const std::string_view transport : transports_by_speed()) {
-    if (server && transport == "local") continue;
-    checks.push_back(judge_transport(patient, server ? *server : (*local)->target(), std::string(transport)));
+  const auto found = [&](std::string_view name, std::string_view subject, std::initializer_list<Health> healths) {
+    return std::any_of(checks.begin(), checks.end(), [&](const Check& check) {
+      return check.name == name && check.subject == subject &&
+             std::find(healths.begin(), healths.end(), check.health) != healths.end();
+    });
+  };
+  const Outfit here = own_outfit();
+  const Result<Outfit> there = server ? ask_outfit(*server) : here;
+  if (!there) {
+    checks.push_back({"transport", "", Health::failed, there.error().message, transport_remedy("tcp")});
+    return;
   }
+  const Trial trial{.patient = patient,
+                    .target = server ? *server : (*local)->target(),
+                    .here = here,
+                    .there = *there,
+                    .rdma_used = found("rdma", "", {Health::ok, Health::warning}),
+                    .rdma_broken = found("rdma", "", {Health::failed}),
+                    .gpu_staged = found("gpudirect", "GPU 0", {Health::warning})};
+  for (const std::string_view transport : transports_by_speed()) {
+    if (!server || transport != "local") checks.push_back(judge_transport(trial, std::string(transport)));
+  }
+  checks.push_back(judge_auto(trial, server.has_value(), checks));
 }
 
 }  // namespace railyard::bench

@@ -10,6 +10,7 @@ namespace railyard::bench {
 
 inline constexpr std::string_view kRailyard = "railyard";
 inline constexpr std::string_view kUcxPerftest = "ucx_perftest";
+inline constexpr std::string_view kIbWriteBw = "ib_write_bw";
 
 /// The program that reads a variable of this name.
 inline std::string_view reader_of(std::string_view name) { return name.starts_with("UCX_") ? kUcxPerftest : kRailyard; }
