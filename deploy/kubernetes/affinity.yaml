@@ -7,9 +7,6 @@ spec:
   automountServiceAccountToken: false
   enableServiceLinks: false # a Service called railyard-x would set RAILYARD_X_* variables
   securityContext:
-    runAsNonRoot: true
-    runAsUser: 65532
-    runAsGroup: 65532
     seccompProfile: {type: RuntimeDefault}
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
@@ -25,6 +22,8 @@ spec:
           nvidia.com/gpu: 8
           rdma/rdma_shared_device_a: 1
       securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
         allowPrivilegeEscalation: false
         readOnlyRootFilesystem: true
         capabilities: {drop: [ALL]}
@@ -46,9 +45,10 @@ spec:
           nvidia.com/gpu: 8
           rdma/rdma_shared_device_a: 1
       securityContext:
+        runAsUser: 0 # a capability that is added to a container takes effect only for root
         allowPrivilegeEscalation: false
         readOnlyRootFilesystem: true
-        capabilities: {drop: [ALL]}
+        capabilities: {drop: [ALL], add: [IPC_LOCK]} # RDMA locks more memory than a pod may by default
       volumeMounts:
         # At the same path, since the settings may name the topology file.
         - {name: affinity, mountPath: /etc/railyard, readOnly: true}

@@ -1,4 +1,5 @@
-# Every pair of 8 nodes. For another number, change completions, parallelism and --nodes together.
+# Every pair of 8 nodes, over InfiniBand or RoCE. For another number, change completions, parallelism and --nodes
+# together. For EFA, take the image, the variables and the resources from pair-efa.yaml.
 apiVersion: v1
 kind: Service
 metadata: {name: mesh, namespace: railyard}
@@ -27,9 +28,7 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false # a Service called railyard-x would set RAILYARD_X_* variables
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
+        runAsUser: 0 # a capability that is added to a container takes effect only for root
         seccompProfile: {type: RuntimeDefault}
       affinity:
         podAntiAffinity: # on one node, the bytes would not cross a NIC
@@ -53,16 +52,18 @@ spec:
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: RAILYARD_KEY
               valueFrom: {secretKeyRef: {name: railyard, key: key}}
+            # With this, the job fails if RDMA cannot be used. Without it, it would measure TCP.
+            - {name: RAILYARD_TRANSPORT, value: verbs}
           resources:
             limits:
               cpu: 32
               memory: 32Gi
               nvidia.com/gpu: 8
-              rdma/rdma_shared_device_a: 1 # on AWS: vpc.amazonaws.com/efa
+              rdma/rdma_shared_device_a: 1
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+            capabilities: {drop: [ALL], add: [IPC_LOCK]} # RDMA locks more memory than a pod may by default
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
       volumes:

@@ -1,9 +1,10 @@
-# The namespace of the other manifests. It admits only unprivileged pods, which only each other can connect to.
+# The namespace of the other manifests. Its pods accept connections only from each other.
 apiVersion: v1
 kind: Namespace
 metadata:
   name: railyard
-  labels: {pod-security.kubernetes.io/enforce: restricted}
+  # The pods add IPC_LOCK, which both "restricted" and "baseline" refuse. They use no other privilege.
+  labels: {pod-security.kubernetes.io/enforce: privileged}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

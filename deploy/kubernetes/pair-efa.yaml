@@ -23,9 +23,7 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false # a Service called railyard-x would set RAILYARD_X_* variables
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
+        runAsUser: 0 # a capability that is added to a container takes effect only for root
         seccompProfile: {type: RuntimeDefault}
       affinity:
         podAntiAffinity: # on one node, the bytes would not cross a NIC
@@ -36,11 +34,14 @@ spec:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       containers:
         - name: server
-          image: railyard
+          image: railyard-efa
           args: [bench, --serve]
           env:
             - name: RAILYARD_KEY
               valueFrom: {secretKeyRef: {name: railyard, key: key}}
+            # With these two, the job fails if EFA cannot be used. Without them it would measure TCP.
+            - {name: RAILYARD_TRANSPORT, value: fabric}
+            - {name: FI_PROVIDER, value: efa}
           startupProbe: {tcpSocket: {port: 7471}, periodSeconds: 2, failureThreshold: 30}
           resources:
             limits:
@@ -52,7 +53,7 @@ spec:
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+            capabilities: {drop: [ALL], add: [IPC_LOCK]} # RDMA locks more memory than a pod may by default
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
       volumes:
@@ -72,9 +73,7 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false # a Service called railyard-x would set RAILYARD_X_* variables
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
+        runAsUser: 0 # a capability that is added to a container takes effect only for root
         seccompProfile: {type: RuntimeDefault}
       affinity:
         podAntiAffinity: # on one node, the bytes would not cross a NIC
@@ -85,20 +84,21 @@ spec:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       containers:
         - name: client
-          image: railyard
+          image: railyard-efa
           command: [sh, -c]
           args:
             - |
               until getent hosts pair-efa >/dev/null; do sleep 2; done
-              exec 2>&1
-              status=0
-              railyard doctor pair-efa || status=1
-              railyard suite ucx --host pair-efa --out /tmp/results || status=1
-              cat /tmp/results/*.json
+              railyard suite hardware --host pair-efa --out /tmp/results 2>&1
+              status=$?
+              cat /tmp/results/*.json 2>/dev/null
               exit $status
           env:
             - name: RAILYARD_KEY
               valueFrom: {secretKeyRef: {name: railyard, key: key}}
+            # With these two, the job fails if EFA cannot be used. Without them it would measure TCP.
+            - {name: RAILYARD_TRANSPORT, value: fabric}
+            - {name: FI_PROVIDER, value: efa}
           resources:
             limits:
               cpu: 12
@@ -109,7 +109,7 @@ spec:
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+            capabilities: {drop: [ALL], add: [IPC_LOCK]} # RDMA locks more memory than a pod may by default
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
       volumes:

@@ -24,9 +24,7 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false # a Service called railyard-x would set RAILYARD_X_* variables
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
+        runAsUser: 0 # a capability that is added to a container takes effect only for root
         seccompProfile: {type: RuntimeDefault}
       affinity:
         podAntiAffinity: # on one node, the bytes would not cross a NIC
@@ -42,6 +40,8 @@ spec:
           env:
             - name: RAILYARD_KEY
               valueFrom: {secretKeyRef: {name: railyard, key: key}}
+            # With this, the job fails if RDMA cannot be used. Without it, it would measure TCP.
+            - {name: RAILYARD_TRANSPORT, value: verbs}
           startupProbe: {tcpSocket: {port: 7471}, periodSeconds: 2, failureThreshold: 30}
           resources:
             limits:
@@ -52,7 +52,7 @@ spec:
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+            capabilities: {drop: [ALL], add: [IPC_LOCK]} # RDMA locks more memory than a pod may by default
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
       volumes:
@@ -72,9 +72,7 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false # a Service called railyard-x would set RAILYARD_X_* variables
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
+        runAsUser: 0 # a capability that is added to a container takes effect only for root
         seccompProfile: {type: RuntimeDefault}
       affinity:
         podAntiAffinity: # on one node, the bytes would not cross a NIC
@@ -90,15 +88,15 @@ spec:
           args:
             - |
               until getent hosts pair-rdma >/dev/null; do sleep 2; done
-              exec 2>&1
-              status=0
-              railyard doctor pair-rdma || status=1
-              railyard suite scaling --host pair-rdma --out /tmp/results || status=1
-              cat /tmp/results/*.json
+              railyard suite hardware --host pair-rdma --out /tmp/results 2>&1
+              status=$?
+              cat /tmp/results/*.json 2>/dev/null
               exit $status
           env:
             - name: RAILYARD_KEY
               valueFrom: {secretKeyRef: {name: railyard, key: key}}
+            # With this, the job fails if RDMA cannot be used. Without it, it would measure TCP.
+            - {name: RAILYARD_TRANSPORT, value: verbs}
           resources:
             limits:
               cpu: 12
@@ -108,7 +106,7 @@ spec:
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+            capabilities: {drop: [ALL], add: [IPC_LOCK]} # RDMA locks more memory than a pod may by default
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
       volumes:
