@@ -25,7 +25,7 @@ else()
   # These are the system's libraries. Their licences are found where the system keeps them as Debian does.
   file(STRINGS ${PROJECT_SOURCE_DIR}/tools/packages.txt libraries REGEX "^build .*-dev$")
   list(TRANSFORM libraries REPLACE "^build " "")
-  foreach(library ${libraries})
+  foreach(library ${libraries} libgpg-error-dev)
     file(REAL_PATH /usr/share/doc/${library}/copyright notice)
     install(FILES ${notice} DESTINATION ${licenses}/${library} OPTIONAL)
   endforeach()

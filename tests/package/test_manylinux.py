@@ -89,6 +89,14 @@ def test_the_command_moves_verified_bytes_on_rhel_8(on_rhel8, transport):
     assert json.loads(on_rhel8("-m", "railyard", *bench))["verified"]
 
 
+def test_it_compresses_and_encrypts_on_rhel_8(on_rhel8):
+    bench = ("bench", "--transport", "tcp", "--size", "4M", "--iters", "2", "--json")
+    result = json.loads(on_rhel8("-m", "railyard", *bench, "--data", "bf16", "--compress", "on", "--encrypt"))
+    assert result["verified"]
+    assert result["encrypted"]
+    assert result["wire_bytes"] < 0.8 * result["bytes"]
+
+
 def test_the_nccl_plugin_loads_on_rhel_8(on_rhel8):
     plugin = on_rhel8("-m", "railyard", "plugin", "nccl").removesuffix("\n")
     choose = "import os; os.environ['NCCL_NET'] = 'railyard'"
