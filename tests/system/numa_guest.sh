@@ -27,7 +27,7 @@ observe() { # NAME PREFIX...
 export CUDA_VISIBLE_DEVICES=1,0 # rank 0 is on node 1
 LOCAL_RANK=0 observe rank0 "$railyard" run
 LOCAL_RANK=1 observe rank1 "$railyard" run
-LOCAL_RANK=0 observe prefer "$railyard" run --memory prefer
+LOCAL_RANK=0 observe bound "$railyard" run --memory bind
 LOCAL_RANK=0 observe confined taskset -c 0 "$railyard" run
 
 # The engine, against a server at the other end of both cables.

@@ -49,7 +49,7 @@ def test_detection_agrees_with_hwloc(railyard, seen):
 
 @pytest.mark.parametrize(
     ("case", "cpus", "policy"),
-    [("rank0", "1", "bind:1"), ("rank1", "0", "bind:0"), ("prefer", "1", "prefer:1"), ("confined", "0", "default")],
+    [("rank0", "1", "prefer:1"), ("rank1", "0", "prefer:0"), ("bound", "1", "bind:1"), ("confined", "0", "default")],
 )
 def test_the_kernel_has_the_rank_where_its_gpu_is(seen, case, cpus, policy):
     allowed, stack = (seen / f"{case}.txt").read_text().splitlines()

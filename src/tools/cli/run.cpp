@@ -65,7 +65,7 @@ class RunCommand : public Command {
     source_.declare(options);
     options.flag("--dry-run", dry_run_, "Show the binding and the variables, and run nothing");
     options.count("--gpu", launch_.device, 0, Machine::kMaxDevices, "The CUDA device, in place of the local rank");
-    options.choice("--memory", "bind|prefer|off", memory_, "With prefer, other nodes serve once the GPU's is full");
+    options.choice("--memory", "prefer|bind|off", memory_, "With bind, no other node serves once the GPU's is full");
     options.flag("--hca-per-rank", launch_.hca_per_rank, "Narrow NCCL_IB_HCA for each rank, which can break NCCL");
     options.flag("--nccl", nccl_, "Put NCCL's traffic between machines on railyard, through its net plugin");
     declare_nccl_options(options, launch_.nccl);
@@ -101,7 +101,7 @@ class RunCommand : public Command {
   topology::LaunchOptions launch_;
   bool dry_run_ = false;
   bool nccl_ = false;
-  std::string memory_ = "bind";
+  std::string memory_ = "prefer";
   std::vector<std::string> command_;
 };
 
