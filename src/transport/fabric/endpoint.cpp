@@ -15,6 +15,7 @@ namespace railyard::transport::fabric {
 namespace {
 
 constexpr std::size_t kQueueDepth = 512;
+constexpr std::size_t kLongestChain = 16;
 // No provider guards against an overrun. This holds all of this side's operations and a window of the peer's signals.
 constexpr std::size_t kCompletionEntries = 4 * kQueueDepth;
 
@@ -127,6 +128,9 @@ Result<bool> Endpoint::post_step(std::list<Pending>::iterator pending, bool sign
   std::uint64_t flags = FI_COMPLETION;
   if (!request.read && !signals) flags |= FI_DELIVERY_COMPLETE;
   if (signals && !on_board) flags |= FI_REMOTE_CQ_DATA;
+  // The provider may put off telling the NIC until the last of a chain, so one must follow that has room.
+  const bool followed = pending->posted + (request.signal ? 2 : 1) < pending->steps && free_.size() > 1;
+  if (domain_.provider().hardware && followed && (pending->posted + 1) % kLongestChain != 0) flags |= FI_MORE;
   const ssize_t result =
       request.read ? fi_readmsg(endpoint_.get(), &message, flags) : fi_writemsg(endpoint_.get(), &message, flags);
   if (result == -FI_EAGAIN) return false;

@@ -39,6 +39,7 @@ struct ShimEndpoint : fid_ep {
   fid_ep* real;
   const ShimDomain* domain;
   ShimCompletions* completions = nullptr;
+  std::vector<Posted> unannounced = {};  // with FI_MORE, until one without it is posted
   std::vector<Posted> held = {};
   std::set<void*> contexts = {};  // of the operations that have not completed
 };
@@ -79,7 +80,9 @@ ssize_t post(fid_ep* endpoint, const fi_msg_rma& message, std::uint64_t flags, b
     return violation("an operation without a context of its own");
   }
   std::memset(posted.context, 0xa5, sizeof(fi_context2));
-  self.held.push_back(posted);
+  self.unannounced.emplace_back(posted).flags &= ~FI_MORE;
+  if ((flags & FI_MORE) != 0) return 0;
+  for (const Posted& announced : std::exchange(self.unannounced, {})) self.held.push_back(announced);
   return 0;
 }
 
