@@ -21,14 +21,14 @@ GUEST = Path(__file__).resolve().parents[1] / "tools" / "guest"
 IN_THE_GUEST = """
 set -e
 perftest="ib_write_bw -d rxe0 -x 1 -F -s 1048576 -t 8 -n 100 --output bandwidth"
-bench="$1 bench --transport verbs --rails =rxe0 --size 16M --iters 6 --warmup 2 --timeout 60 --json --quiet"
+bench="$1 bench --transport verbs --rails =rxe0 --timeout 60 --json --quiet"
 for round in $(seq "$2"); do
   $perftest >/dev/null &
   until ss -Hltn sport 18515 | grep -q .; do sleep 0.1; done
   $perftest 127.0.0.1 >"ceiling$round"
   wait
-  $bench >"contiguous$round"
-  $bench --block 4K >"blocks$round"
+  $bench --size 1M --inflight 8 --iters 100 --warmup 32 >"contiguous$round"
+  $bench --size 16M --block 4K --iters 6 --warmup 2 >"blocks$round"
 done
 """
 
@@ -64,6 +64,8 @@ def on_soft_roce(railyard: str, rounds: int) -> Rounds:
             raise CannotRun("the guest failed")
         for number in range(1, rounds + 1):
             mibytes_per_s = float((folder / f"ceiling{number}").read_text())
+            if mibytes_per_s == 0:
+                raise CannotRun("ib_write_bw could not time itself in the emulator: try again")
             for work in ("contiguous", "blocks"):
                 own = rate_of((folder / f"{work}{number}").read_text(), "verbs")
                 yield f"verbs, {work}", own, mibytes_per_s * 2**20 / 1e9

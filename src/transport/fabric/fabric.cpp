@@ -54,8 +54,8 @@ Result<std::unique_ptr<Transport>> open(const Options& options) {
     std::vector<FoundNic> found = find_nics(provider, options.rails);
     if (found.empty()) continue;
     std::string name = fmt::format("libfabric's {} provider", found.front().info->fabric_attr->prov_name);
-    std::vector<rdma::Candidate> candidates = candidates_among(found, provider, survey);
-    if (!candidates.empty()) return rdma::open(options, std::move(name), std::move(candidates));
+    const std::vector<rdma::Candidate> candidates = candidates_among(found, provider, survey);
+    if (!candidates.empty()) return rdma::open(options, std::move(name), candidates);
   }
   if (const Error why = survey.why_none(/*efa=*/true); why.code != Code::unavailable) return why;
   return fail(on_efa ? Code::system : Code::unavailable,

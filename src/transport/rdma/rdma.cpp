@@ -227,7 +227,7 @@ class Rdma final : public Transport {
 }  // namespace
 
 Result<std::unique_ptr<Transport>> open(const Options& options, std::string library,
-                                        std::vector<Candidate> candidates) {
+                                        const std::vector<Candidate>& candidates) {
   std::vector<std::unique_ptr<Domain>> domains;
   std::vector<Error> failures;
   std::size_t opened = 0;

@@ -17,6 +17,7 @@ struct Candidate {
 
 /// A port that does not open keeps its place and is no rail, with a warning. If none does, that is the error. `library`
 /// is as in Offer.
-Result<std::unique_ptr<Transport>> open(const Options& options, std::string library, std::vector<Candidate> candidates);
+Result<std::unique_ptr<Transport>> open(const Options& options, std::string library,
+                                        const std::vector<Candidate>& candidates);
 
 }  // namespace railyard::transport::rdma

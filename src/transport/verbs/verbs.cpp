@@ -30,7 +30,7 @@ Result<std::unique_ptr<Transport>> open(const Options& options) {
                             return Port::open(device, survey, port, settings);
                           }});
   }
-  return rdma::open(options, "libibverbs", std::move(candidates));
+  return rdma::open(options, "libibverbs", candidates);
 }
 
 }  // namespace railyard::transport::verbs
