@@ -41,6 +41,7 @@ struct EndSetup {
   const memory::KeyTable& keys;
   int node = -1;         ///< For staging.
   bool encrypt = false;  ///< The two sides have agreed on it.
+  bool takes_compressed = false;
 };
 
 class ChannelEnd : public Task {

@@ -78,7 +78,7 @@ class ReceivingEnd final : public ChannelEnd, transport::ChunkSink {
     }
     if (header.seal && !setup_.rail.capabilities.carries_sealed_chunks)
       return fail(Code::protocol, "a chunk is sealed on a rail that carries no such chunks");
-    RY_TRY(Unpacking::check(header, sealer_));
+    RY_TRY(Unpacking::check(header, sealer_, setup_.takes_compressed));
     if (copying_ >= kMostCopying || (on_caller_ && header.bytes > kSmallJobBytes)) return nullptr;
     note_chunk(header.bytes);
     Item item{

@@ -230,6 +230,7 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
     item.out.zero_copy = item.slot && worth_zero_copy(*item.chunk) && SlotPool::mark_zero_copy(item.slot);
     if (item.worth_a_slot && !item.out.zero_copy) item.slot.reset();
     item.ready = !item.slot && !item.needs_slot;
+    if (item.ready && item.compress) item.steps.compress = false;  // It has not been tried.
     if (!item.slot) return {};
     staged.runs = {{item.slot.get(), item.chunk->bytes}};
     item.packing.emplace(std::exchange(item.out.payload, std::move(staged)),

@@ -104,8 +104,9 @@ void Packing::seal(wire::Sealer& sealer, wire::ChunkHeader& header) const {
   header.seal = sealer.seal(contents());
 }
 
-Status Unpacking::check(const wire::ChunkHeader& header, const wire::Sealer& sealer) {
+Status Unpacking::check(const wire::ChunkHeader& header, const wire::Sealer& sealer, bool takes_compressed) {
   const bool compressed = header.encoded_bytes > 0;
+  if (compressed && !takes_compressed) return fail(Code::protocol, "a chunk is compressed, though that is off");
   if (!header.seal && (compressed || sealer.encrypts())) return fail(Code::protocol, "a chunk lacks its seal");
   if (compressed && (header.encoded_bytes >= header.bytes || !codec::sizes_agree(header.encoded_bytes, header.bytes)))
     return fail(Code::protocol, "a chunk of {} bytes cannot be compressed to {}", header.bytes, header.encoded_bytes);

@@ -7,7 +7,7 @@
 // A chunk needs only the steps that apply to it. One that needs none goes in place, and its transport checksums it.
 //
 // The codec gathers and scatters as it works, on the host or on the GPU that holds the blocks. A GPU's chunk that is
-// small, or that comes while a stream is held and no kernel can be launched, is copied plainly and coded on the host.
+// small, or that its codec declines because a stream is held or no SM is free, is copied plainly and coded on the host.
 #pragma once
 
 #include <memory>
@@ -73,8 +73,8 @@ class Packing {
 /// One chunk on its way out of a slot, likewise.
 class Unpacking {
  public:
-  /// Code::protocol unless the header's sizes agree, and it is sealed as a channel with this sealer requires.
-  static Status check(const wire::ChunkHeader& header, const wire::Sealer& sealer);
+  /// Code::protocol unless the header's sizes agree, and it is sealed and compressed as the two sides agreed.
+  static Status check(const wire::ChunkHeader& header, const wire::Sealer& sealer, bool takes_compressed);
 
   /// `slot` has the chunk's size, the header has passed check(), and `number` counts the channel's chunks from 0.
   Unpacking(transport::Payload blocks, std::span<std::byte> slot, const wire::ChunkHeader& header, std::uint64_t number)

@@ -15,6 +15,9 @@ namespace railyard::engine {
 namespace {
 
 constexpr int kPopulateForReading = 22;  // MADV_POPULATE_READ, which older headers lack
+constexpr int kPopulateForWriting = 23;
+// More blocks than a socket call takes are copied unchecked on every path, since asking would cost more than copying.
+constexpr std::uint64_t kMostProbedBlocks = 1000;
 
 // These futex calls only read a word, or add 0 to it atomically. Unlike madvise(), they work on every kernel and on
 // memory that a driver has mapped.
@@ -26,6 +29,17 @@ bool faults(const std::byte* address, Access access) {
                            : syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, nullptr, word,
                                      FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0xfff));
   return outcome < 0 && errno == EFAULT;
+}
+
+bool block_faults(std::byte* start, std::size_t bytes, Access access) {
+  const std::size_t page = getpagesize();
+  const std::size_t before = reinterpret_cast<std::uintptr_t>(start) % page;
+  const int advice = access == Access::read ? kPopulateForReading : kPopulateForWriting;
+  if (before + bytes > 2 * page && madvise(start - before, before + bytes, advice) == 0) return false;
+  for (std::size_t at = 0; at < before + bytes; at += page) {
+    if (faults(start - before + std::max(at, before), access)) return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -45,9 +59,20 @@ bool is_readable(const transport::Payload& payload) {
 bool is_missing(const transport::Payload& payload, Access access) {
   if (payload.grant->layout().device() != kHost) return false;
   const memory::Pin pin = payload.grant->pin();
-  const memory::Run& last = payload.runs.back();
-  return pin && (faults(payload.runs.front().address, access) ||
-                 faults(last.address + (last.count - 1) * last.stride + last.bytes - 1, access));
+  if (!pin) return false;
+  std::uint64_t blocks = 0;
+  for (const memory::Run& run : payload.runs) blocks += run.count;
+  if (blocks > kMostProbedBlocks) {
+    const memory::Run& last = payload.runs.back();
+    return block_faults(payload.runs.front().address, payload.runs.front().bytes, access) ||
+           block_faults(last.address + (last.count - 1) * last.stride, last.bytes, access);
+  }
+  for (const memory::Run& run : payload.runs) {
+    for (std::uint64_t i = 0; i < run.count; i++) {
+      if (block_faults(run.address + i * run.stride, run.bytes, access)) return true;
+    }
+  }
+  return false;
 }
 
 void prefetch_blocks(const transport::Payload& payload) {

@@ -17,8 +17,9 @@ bool needs_slot(const transport::Payload& payload, const transport::Capabilities
 /// crash. Asking about each block would cost more than the copy. Before Linux 5.14 it never does.
 bool is_readable(const transport::Payload& payload);
 
-/// Whether the kernel finds the payload's first or last byte of host memory to be unmapped, or to forbid `access`. A
-/// socket would report that by itself, where a copy would crash.
+/// Whether the kernel finds a page of the payload's host memory to be unmapped, or to forbid `access`. A
+/// socket would report that by itself, where a copy would crash. Of very many blocks, only the first and last are
+/// tried.
 bool is_missing(const transport::Payload& payload, Access access);
 
 /// Has the processor look up the pages of scattered host memory side by side, where a copy would wait for each in turn.

@@ -21,7 +21,8 @@ enum class CodecState : std::uint8_t {
   done,
   too_large,  ///< The encoding does not fit in the slot, whose contents are now undefined.
   malformed,  ///< The slot holds no encoding of that many bytes. The runs may be partly written.
-  /// Nothing was touched, because a stream is held (see driver_gate.h) or the message has too many runs for a launch.
+  /// The job has to be done another way: a stream is held (see driver_gate.h), no SM has come free in time, or the
+  /// message has too many runs for a launch. Its output may be partly written.
   declined,
 };
 

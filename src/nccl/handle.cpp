@@ -58,7 +58,7 @@ Handle make_handle(const wire::Ticket& ticket, const std::vector<std::string>& i
   return handle;
 }
 
-Result<Invitation> parse_handle(const Handle& handle, const std::optional<wire::Secret>& key_secret) {
+Result<Invitation> parse_handle(const Handle& handle, const std::optional<wire::Secret>& key_secret, bool only_key) {
   const std::string_view bytes(reinterpret_cast<const char*>(handle.bytes.data()), handle.bytes.size());
   const Error foreign{Code::invalid_argument,
                       "the other rank does not run this release of the railyard plugin: give every rank the same "
@@ -69,7 +69,7 @@ Result<Invitation> parse_handle(const Handle& handle, const std::optional<wire::
   if (!contents) return foreign;
 
   wire::Ticket ticket{{contents->incarnation, contents->network, contents->port, "127.0.0.1"}, contents->secret};
-  if (ticket.secret == wire::Secret{}) {
+  if (ticket.secret == wire::Secret{} || (only_key && key_secret)) {
     if (!key_secret) return fail(Code::unauthenticated, "the other rank has RAILYARD_KEY: give every rank the same");
     ticket.secret = *key_secret;
   }

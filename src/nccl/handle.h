@@ -23,8 +23,9 @@ struct Invitation {
 transport::netplugin::abi::Handle make_handle(const wire::Ticket& ticket, const std::vector<std::string>& interfaces,
                                               std::uint64_t connection);
 
-/// A handle whose secret is all zeros stands for `key_secret`, which NCCL then never sees.
+/// A handle whose secret is all zeros stands for `key_secret`, which NCCL then never sees. With `only_key`, any other
+/// secret is ignored, since whoever can change NCCL's bootstrap traffic can put in one of their own.
 Result<Invitation> parse_handle(const transport::netplugin::abi::Handle& handle,
-                                const std::optional<wire::Secret>& key_secret = {});
+                                const std::optional<wire::Secret>& key_secret = {}, bool only_key = false);
 
 }  // namespace railyard::nccl

@@ -109,6 +109,7 @@ Network::Network(Engine engine, wire::Ticket ticket, std::vector<Interface> inte
     : engine_(std::move(engine)),
       ticket_(std::move(ticket)),
       key_secret_(key_secret()),
+      encrypted_(must_encrypt(all_variables())),
       process_(process_mark()),
       devices_(devices_for(interfaces)) {
   std::stable_partition(interfaces.begin(), interfaces.end(), [](const Interface& one) { return one.up; });
@@ -122,7 +123,7 @@ std::unique_ptr<Listener> Network::listen(abi::Handle& handle) {
 }
 
 Result<std::unique_ptr<Sender>> Network::connect(const abi::Handle& handle) {
-  RY_ASSIGN(const Invitation invitation, parse_handle(handle, key_secret_));
+  RY_ASSIGN(const Invitation invitation, parse_handle(handle, key_secret_, encrypted_));
   const std::lock_guard lock(mutex_);
   auto attempt = attempts_.find(invitation.connection);
   if (attempt == attempts_.end()) {

@@ -63,6 +63,7 @@ class Network {
   const Engine engine_;
   const wire::Ticket ticket_;
   const std::optional<wire::Secret> key_secret_;
+  const bool encrypted_;
   const std::uint64_t process_;
   const std::vector<Device> devices_;
   std::vector<std::string> handle_interfaces_;

@@ -213,7 +213,7 @@ void Channels::finished(ChannelId id, wire::Verdict verdict, StagePolicy::Packed
   const std::uint64_t bytes = chunk.bytes;
   scheduler_.acknowledge(id, context_.now);
   rails_[channel.rail].saved_sending_bytes += packed.saved_bytes;
-  stage_.delivered(channel.rail, bytes, packed);
+  stage_.delivered(channel.rail, bytes, packed, tuning_.trying());
 }
 
 void Channels::mismatched(ChannelId id) {
@@ -271,7 +271,7 @@ void Channels::tick(bool peer_silent) {
     auto& [id, channel] = *next++;
     check(id, channel);
   }
-  tuning_.tick();
+  tuning_.tick(stage_.take_disturbed());
   probe_rails();
 }
 

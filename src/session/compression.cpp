@@ -26,9 +26,12 @@ bool CompressionSwitch::wants() {
   return compressing_ && (misses_ < kMissesBeforeProbing || ++skipped_ % kChunksPerProbe == 0);
 }
 
-void CompressionSwitch::delivered(Outcome outcome, const schedule::RateMeter& meter, Duration round_trip) {
+void CompressionSwitch::delivered(Outcome outcome, const schedule::RateMeter& meter, Duration round_trip,
+                                  bool other_trial) {
   if (outcome != Outcome::not_tried) misses_ = outcome == Outcome::shrank ? 0 : misses_ + 1;
-  if (meter.total_bytes() > counts_from_bytes_) {
+  const bool settled_in = meter.total_bytes() > counts_from_bytes_;
+  disturbed_ |= on_trial_ || !settled_in;
+  if (settled_in && (on_trial_ || !other_trial)) {
     epoch_.chunks++;
     epoch_.shrunk += outcome == Outcome::shrank ? 1 : 0;
     const Duration busy = meter.total_busy() - epoch_.start_busy;

@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "base/clock.h"
 #include "schedule/rate.h"
@@ -25,8 +26,11 @@ class CompressionSwitch {
 
   /// Whether to try to compress the next chunk.
   bool wants();
-  /// That chunk has landed, and `meter`, which covers all rails to the peer, has counted it.
-  void delivered(Outcome outcome, const schedule::RateMeter& meter, Duration round_trip);
+  /// That chunk has landed, and `meter`, which covers all rails to the peer, has counted it. While there is an
+  /// `other_trial`, of something else, the rate says nothing.
+  void delivered(Outcome outcome, const schedule::RateMeter& meter, Duration round_trip, bool other_trial = false);
+  /// Whether chunks have landed under a trial since the last call.
+  bool take_disturbed() { return std::exchange(disturbed_, false); }
 
  private:
   struct Epoch {
@@ -42,6 +46,7 @@ class CompressionSwitch {
 
   bool compressing_ = true;
   bool on_trial_ = false;
+  bool disturbed_ = false;
   bool shrinks_ = false;     // in the latest epoch of compressing
   std::size_t misses_ = 0;   // chunks in a row that did not shrink
   std::size_t skipped_ = 0;  // since the latest probe of such data

@@ -33,12 +33,12 @@ StagePolicy::Steps StagePolicy::steps_for(RailId rail, std::uint64_t bytes) {
 
 void StagePolicy::mismatched() { seal_until_ = context_.now + kSealAfterMismatch; }
 
-void StagePolicy::delivered(RailId rail, std::uint64_t bytes, Packed packed) {
+void StagePolicy::delivered(RailId rail, std::uint64_t bytes, Packed packed, bool other_trial) {
   using Outcome = CompressionSwitch::Outcome;
   if (!is_up_to_the_switch(rail, bytes)) return;
   const Outcome tried = packed.saved_bytes > 0 ? Outcome::shrank : Outcome::did_not_shrink;
   switch_.delivered(packed.tried_compressing ? tried : Outcome::not_tried, scheduler_.meter(),
-                    rails_[rail].least_round_trip);
+                    rails_[rail].least_round_trip, other_trial);
 }
 
 }  // namespace railyard::engine

@@ -24,12 +24,14 @@ class StagePolicy {
   /// Takes the wire::Feature bits of the peer's profile, before any channel opens.
   void agree(std::uint64_t peer_features);
   bool encrypts() const { return encrypt_; }
+  bool takes_compressed() const { return context_.options.compress != Compress::off; }
 
   Steps steps_for(RailId rail, std::uint64_t bytes);
   /// A chunk has failed a checksum that was taken in place, so for a while all chunks are sealed.
   void mismatched();
-  /// Comes after the scheduler has acknowledged the chunk.
-  void delivered(RailId rail, std::uint64_t bytes, Packed packed);
+  /// Comes after the scheduler has acknowledged the chunk. These two keep its trials and Tuning's apart.
+  void delivered(RailId rail, std::uint64_t bytes, Packed packed, bool other_trial);
+  bool take_disturbed() { return switch_.take_disturbed(); }
 
  private:
   bool is_up_to_the_switch(RailId rail, std::uint64_t bytes) const;

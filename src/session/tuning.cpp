@@ -58,8 +58,17 @@ bool Tuning::stages_host_memory() {
   return staging_.level() == 1;
 }
 
-void Tuning::tick() {
+bool Tuning::trying() const {
+  const bool any = (channels_ && channels_->trying()) || spill_.trying() || tried_spill_.trying() || staging_.trying();
+  return any && was_bulk_;
+}
+
+void Tuning::tick(bool disturbed) {
   const schedule::RateMeter& meter = scheduler_.meter();
+  if (disturbed) {
+    epoch_start_bytes_ = meter.total_bytes();
+    epoch_start_busy_ = meter.total_busy();
+  }
   const Duration busy = meter.total_busy() - epoch_start_busy_;
   if (busy < kLeastEpoch || busy < kEpochRoundTrips * round_trip()) return;
   const double bytes_per_s = static_cast<double>(meter.total_bytes() - epoch_start_bytes_) / to_seconds(busy);

@@ -19,7 +19,10 @@ class Tuning {
   /// Asked for each chunk of host memory that could be copied into a slot and lent to the socket. That spares the
   /// kernel from allocating and clearing pages, which pays on some machines and costs on others.
   bool stages_host_memory();
-  void tick();
+  /// `disturbed` says that a trial of something else has moved the rate since the last call.
+  void tick(bool disturbed);
+  /// Whether a trial is being measured.
+  bool trying() const;
 
  private:
   Duration round_trip() const;

@@ -198,6 +198,15 @@ void fail_on_memory_that_is_not_there(const Config& config) {
   ASSERT_EQ(mprotect(static_cast<char*>(torn.data) + kMiB - getpagesize(), getpagesize(), PROT_NONE), 0);
   EXPECT_TRUE(fails(outcome(pair.to_b.write(must(pair.a.register_memory(torn)), there.descriptor())),
                     Code::invalid_argument, "local buffer"));
+  const Buffer weights = mapped(kMiB);
+  std::memcpy(weights.data, shrinking_pattern(kMiB, 1).data(), kMiB);
+  const Region shrinking = must(pair.a.register_memory(weights));
+  const Region read_only_in_the_middle =
+      must(pair.b.register_memory({mapped(40 * kKiB), mapped(4 * kKiB, PROT_READ), mapped(kMiB - 44 * kKiB)}));
+  EXPECT_TRUE(fails(outcome(pair.to_b.write(shrinking, read_only_in_the_middle.descriptor())), Code::invalid_argument,
+                    "peer's buffer"));
+  ASSERT_EQ(mprotect(static_cast<char*>(weights.data) + 10 * getpagesize(), getpagesize(), PROT_NONE), 0);
+  EXPECT_TRUE(fails(outcome(pair.to_b.write(shrinking, there.descriptor())), Code::invalid_argument, "local buffer"));
   const std::vector<Span> blocks{
       {.bytes = 4 * kKiB, .count = 128, .local_stride = 8 * kKiB, .remote_stride = 4 * kKiB}};
   EXPECT_TRUE(

@@ -29,7 +29,7 @@ struct SwitchedPath {
       chooser.delivered(!compressed ? Outcome::not_tried
                         : shrinks   ? Outcome::shrank
                                     : Outcome::did_not_shrink,
-                        meter, {});
+                        meter, {}, other_trial);
     }
     return static_cast<double>(meter.total_bytes() - before) / 1e9 / to_seconds(now - start);
   }
@@ -37,6 +37,7 @@ struct SwitchedPath {
   double with = 0;
   double without = 0;
   bool shrinks = true;
+  bool other_trial = false;
   double pauses = 0;  ///< The chance that a thread is late after a chunk.
   std::mt19937 random{1};
   CompressionSwitch chooser = {};
@@ -81,6 +82,17 @@ TEST(CompressionSwitch, DataThatDoesNotShrinkIsOnlyProbedAndAChangeIsSeenAtOnce)
   path.shrinks = true;
   path.with = 7;
   EXPECT_GT(path.run(0.5), 0.93 * 7);
+}
+
+TEST(CompressionSwitch, ItBeginsNoTrialDuringAnotherAndReportsItsOwn) {
+  SwitchedPath path{.with = 7, .without = 5, .other_trial = true};
+  path.run(1);
+  EXPECT_EQ(path.tried, path.chunks);
+  EXPECT_FALSE(path.chooser.take_disturbed());
+  path.other_trial = false;
+  path.run(0.1);
+  EXPECT_LT(path.tried, path.chunks);
+  EXPECT_TRUE(path.chooser.take_disturbed());
 }
 
 TEST(CompressionSwitch, LateThreadsDoNotTurnItOffForLong) {

@@ -4,6 +4,9 @@
 #include "base/units.h"
 #include "doubles/fake_devices.h"
 #include "support/engines.h"
+#if RAILYARD_HAS_CUDA
+#include "doubles/cuda/cuda_test_gpu.h"
+#endif
 
 namespace railyard::test {
 namespace {
@@ -86,6 +89,31 @@ TEST_P(CompressionOnGpus, PagedBlocksAtOddOffsetsGoBetweenAnyKindsOfMemory) {
   }
 }
 
+#if RAILYARD_HAS_CUDA
+class CompressionOnARealGpu : public GpuTest {};
+RY_TEST_ON_GPUS(CompressionOnARealGpu, GpuKind::cuda);
+
+TEST_P(CompressionOnARealGpu, AKernelThatLeavesNoSmFreeHoldsUpNoTransferAndNothingLandsLate) {
+  EnginePair pair({.compress = "on"});
+  const Block& there = pair.block(0, pattern(8 * kMiB, 2));
+  const Region local = must(pair.a.register_memory(pair.block(0, shrinking_pattern(8 * kMiB, 1)).buffer()));
+  const Region remote = must(pair.b.register_memory(there.buffer()));
+  const Region other = must(pair.a.register_memory(pair.block(kHost, pattern(8 * kMiB, 3)).buffer()));
+  const TransferOptions options{.stream = gpu().make_stream()};
+  const Stream busy = gpu().make_stream();
+  static_cast<CudaTestGpu&>(gpu()).occupy(busy, std::chrono::seconds(3));
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  finish(pair.to_b.write(local, remote.descriptor(), options));
+  EXPECT_LT(pair.to_b.stats().wire_bytes_sent, 7 * kMiB);
+  finish(pair.to_b.write(other, remote.descriptor()));
+  EXPECT_FALSE(gpu().idle(busy));
+  gpu().block_driver();  // by which time the withdrawn launches have run
+  EXPECT_TRUE(same_bytes(there.load(), pattern(8 * kMiB, 3)));
+  finish(pair.to_b.write(local, remote.descriptor(), options));
+  EXPECT_TRUE(same_bytes(there.load(), shrinking_pattern(8 * kMiB, 1)));
+}
+#endif
+
 TEST(Compression, AGpuThatFailsOrStallsInTheCodecEndsOnlyItsTransfer) {
   for (const bool at_source : {true, false}) {
     FakeDevices gpus;
@@ -110,7 +138,10 @@ TEST(Compression, AGpuThatFailsOrStallsInTheCodecEndsOnlyItsTransfer) {
 TEST(Unpacking, AHeaderWhoseSizesOrSealCannotBeRightIsRefused) {
   const wire::Sealer plain;
   const wire::Sealer encrypting = must(wire::Sealer::encrypting({wire::Cipher::Kind::chacha20_poly1305, {1}}));
-  const auto check = engine::Unpacking::check;
+  const auto check = [](const wire::ChunkHeader& header, const wire::Sealer& sealer, bool takes_compressed = true) {
+    return engine::Unpacking::check(header, sealer, takes_compressed);
+  };
+  EXPECT_TRUE(fails(check({.bytes = 1000, .seal = wire::Seal(), .encoded_bytes = 800}, plain, false), Code::protocol));
   EXPECT_TRUE(check({.bytes = 1000}, plain).ok());
   EXPECT_TRUE(check({.bytes = 1000, .seal = wire::Seal(), .encoded_bytes = 800}, encrypting).ok());
   EXPECT_TRUE(fails(check({.bytes = 1000}, encrypting), Code::protocol, "seal"));

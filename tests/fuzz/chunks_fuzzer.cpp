@@ -25,7 +25,7 @@ class Sink final : public transport::ChunkSink {
     if (header.bytes == 0 || header.bytes > transport::tcp::kMaxBlocks || (bytes && *bytes != header.bytes)) {
       return Error{Code::protocol, "out of bounds"};
     }
-    RY_TRY(engine::Unpacking::check(header, sealer_));
+    RY_TRY(engine::Unpacking::check(header, sealer_, true));
     payload_ = {bytes ? view_ : nullptr};
     if (bytes) view_->resolve(header.extents, payload_.runs);
     if (bytes && header.seal) {

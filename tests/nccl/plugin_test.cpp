@@ -86,6 +86,19 @@ TEST_F(NcclPlugin, WithEncryptionAndAKeyNoSecretGoesThroughNccl) {
   first.close_listen(listener);
 }
 
+TEST_F(NcclPlugin, WithEncryptionAndAKeyARankDialsNobodyWhoLacksTheKey) {
+  variables.set("RAILYARD_KEY", std::nullopt);
+  Net& stranger = new_rank();
+  abi::Handle handle;
+  void* const listener = stranger.listen(handle);
+  variables.set("RAILYARD_ENCRYPT", "1");
+  variables.set("RAILYARD_KEY", "a key");
+  Net& rank = new_rank();
+  EXPECT_THROW(until([&] { return rank.connect(handle) != nullptr; }), NetError);
+  EXPECT_THAT(logged_lines(), HasSubstr("another secret"));
+  stranger.close_listen(listener);
+}
+
 // NCCL passes over a plugin whose `init` fails, or that cannot describe a device, and goes on in the clear.
 TEST_F(NcclPlugin, OneThatMustEncryptAndCannotStartLeavesNcclNoOtherNetwork) {
   variables.set("RAILYARD_ENCRYPT", "1");

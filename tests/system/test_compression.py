@@ -15,8 +15,8 @@ WEIGHTS = ("--data", "bf16")
 @pytest.mark.parametrize("op", ["write", "read", "send"])
 def test_weights_take_fewer_bytes_of_a_slow_wire_with_nothing_set(railyard, rails, op):
     lab = rails("200mbit", "200mbit", burst="64kb")
-    result = finish(start_client(railyard, lab, *ON_RAILS, *WEIGHTS, "--op", op, "--iters", "4", "--warmup", "0"))
-    assert result["wire_bytes"] < 0.98 * result["bytes"]
+    result = finish(start_client(railyard, lab, *ON_RAILS, *WEIGHTS, "--op", op, "--iters", "8", "--warmup", "0"))
+    assert result["wire_bytes"] < 0.85 * result["bytes"]
     assert result["wire_bytes"] == sum(rail["wire_bytes"] for rail in result["rails"])
     assert result["wire_bytes"] == pytest.approx(sum(counts[op == "read"] for counts in lab.bytes()), rel=0.1)
     assert [check["id"] for check in result["checks"]] == ["counted"]

@@ -29,7 +29,8 @@ void ChannelEnds::start(EndId end, RailId rail, net::Connection connection) {
                  core.staging,
                  core.keys,
                  core.workers.node_for(way.nic),
-                 peer_.session().channels().stage().encrypts()};
+                 peer_.session().channels().stage().encrypts(),
+                 peer_.session().channels().stage().takes_compressed()};
   auto made = end.sending ? ChannelEnd::make_sending(std::move(setup)) : ChannelEnd::make_receiving(std::move(setup));
   if (const Status running = core.workers.run(made, way.nic, end.sending); !running)
     return never_ran(end, running.error());

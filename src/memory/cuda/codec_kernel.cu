@@ -24,12 +24,22 @@ __device__ void report(const CodecLaunch& launch) {
   *static_cast<volatile std::uint32_t*>(&launch.board->kernel_done) = launch.number;
 }
 
+__device__ bool is_withdrawn(const CodecLaunch& launch) {
+  bool withdrawn = false;
+  if (threadIdx.x == 0) {
+    *static_cast<volatile std::uint32_t*>(&launch.board->started) = launch.number;
+    __threadfence_system();
+    withdrawn = *static_cast<volatile std::uint32_t*>(&launch.board->withdrawn) == launch.number;
+  }
+  return __syncthreads_or(withdrawn) != 0;
+}
+
 template <bool kEncoding>
 __global__ void __launch_bounds__(kCodecWarps* warp::kLanes, 1) code_tiles(const __grid_constant__ CodecLaunch launch) {
   extern __shared__ TileWorkspace spaces[];
   const unsigned own = warp::from_lane(threadIdx.x / warp::kLanes, 0);
   const unsigned all_warps = gridDim.x * blockDim.x / warp::kLanes;
-  warp::code_tiles<kEncoding>(launch, own * gridDim.x + blockIdx.x, all_warps, spaces[own]);
+  if (!is_withdrawn(launch)) warp::code_tiles<kEncoding>(launch, own * gridDim.x + blockIdx.x, all_warps, spaces[own]);
   report(launch);
 }
 

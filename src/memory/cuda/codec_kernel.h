@@ -61,6 +61,11 @@ struct CodecBoard {
   alignas(128) std::uint32_t kernel_done;  ///< Gets the launch's number once every byte is visible.
   std::uint32_t tallies[kCodecJobs];
   alignas(128) std::uint32_t copies_done;  ///< The same for the copy engines.
+  /// A block writes the launch's number to the first and then reads the second, and the host does the reverse. So
+  /// either the host sees that a block has started, or every block sees that the launch is withdrawn, and touches
+  /// nothing.
+  alignas(128) std::uint32_t started;
+  alignas(128) std::uint32_t withdrawn;
   alignas(128) TileRuns tile_runs[kCodecTiles];
   CodecRun runs[kCodecRuns];
 };

@@ -4,6 +4,9 @@
 // A kernel that reads or writes pinned memory itself is as slow as PCIe, and keeps its SMs from the program for that
 // long. So the encodings of a large launch pass through a buffer in GPU memory, and the copy engines carry them between
 // that buffer and the slots. The kernel does without them while they are stuck behind the program's copies.
+//
+// A block needs most of an SM's shared memory, and a long kernel of the program may leave it none. A launch that does
+// not start in time is therefore withdrawn, and all jobs are declined until the GPU has got round to it.
 #include "memory/cuda/cuda_codec.h"
 
 #include <cuda_runtime_api.h>
@@ -16,6 +19,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/units.h"
 #include "memory/cuda/codec_plan.h"
 #include "memory/cuda/copy_kernel.h"
@@ -30,6 +34,8 @@ constexpr std::size_t kCodecBufferBytes = codec::kMaxBytes;
 constexpr std::size_t kLeastBufferedBytes = 512 * kKiB;
 // An SM has four schedulers, so this many tiles take no longer than one.
 constexpr unsigned kLeastTilesPerBlock = 4;
+// Longer than a large matrix product, or another process's turn on the GPU.
+constexpr std::chrono::milliseconds kLongestWaitForAnSm(10);
 
 /// What a pipeline knows of a job. It lets go of it by storing a final state.
 struct CodecWork {
@@ -81,6 +87,7 @@ class CodecPipeline {
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock) return;
     if (phase_ != Phase::idle) follow_launch();
+    if (phase_ == Phase::withdrawn) decline_waiting();
     if (phase_ == Phase::idle && !waiting_.empty()) begin_launch();
   }
 
@@ -95,7 +102,7 @@ class CodecPipeline {
 
  private:
   /// A buffered launch copies in before it decodes, or copies out after it has encoded.
-  enum class Phase : std::uint8_t { idle, copying_in, coding, copying_out };
+  enum class Phase : std::uint8_t { idle, copying_in, coding, copying_out, withdrawn };
 
   int shared_bytes() const { return static_cast<int>(warps_ * sizeof(TileWorkspace)); }
 
@@ -106,12 +113,23 @@ class CodecPipeline {
                                    arguments, nullptr);
   }
 
+  void decline_waiting() {
+    for (CodecWork* work : std::exchange(waiting_, {})) work->state = CodecState::declined;
+  }
+
+  bool has_started() const { return std::atomic_ref(launch_.board->started).load() == launch_.number; }
+  bool is_withdrawn() const { return std::atomic_ref(launch_.board->withdrawn).load() == launch_.number; }
+
+  void withdraw_launch() {
+    std::atomic_ref(launch_.board->withdrawn).store(launch_.number);
+    if (has_started()) return;  // Some blocks may be at work, so the jobs are declined only once all have ended.
+    abandon({});
+    phase_ = Phase::withdrawn;
+  }
+
   void begin_launch() {
     const DriverGate::Pass pass = DriverGate::instance().try_pass();
-    if (!pass) {
-      for (CodecWork* work : std::exchange(waiting_, {})) work->state = CodecState::declined;
-      return;
-    }
+    if (!pass) return decline_waiting();
     take_jobs();
     launch_.number++;
     const ContextScope scope(context_);
@@ -180,13 +198,15 @@ class CodecPipeline {
   void follow_launch() {
     // The clock is read first: a thread that is descheduled in between must not blame the GPU.
     const Time now = Clock::now();
-    const bool coding = phase_ == Phase::coding;
+    const bool coding = phase_ == Phase::coding || phase_ == Phase::withdrawn;
     if (!Flag{coding ? &launch_.board->kernel_done : &launch_.board->copies_done, launch_.number}.raised()) {
       last_seen_unfinished_ = now;
+      if (phase_ == Phase::coding && now - phase_began_ >= kLongestWaitForAnSm && !has_started()) withdraw_launch();
       if (now - phase_began_ < HealthCheck::kInterval) return;
       if (const Status health = health_.poll(now); !health) abandon(health);
       return;
     }
+    if (coding && is_withdrawn()) return abandon({});
     if (!coding) engines_.batch_finished(copied_bytes_, last_seen_unfinished_ - phase_began_, now);
     if (phase_ == Phase::copying_in) {
       enter(Phase::coding);
@@ -288,12 +308,15 @@ class CudaCodec final : public DeviceCodec {
   CudaCodec(CUcontext context, HealthCheck& health)
       : encoder_(context, health, true), decoder_(context, health, false) {}
 
-  Status start(CUdevice device) {
-    RY_TRY(encoder_.start(device));
-    return decoder_.start(device);
+  void start(CUdevice device) {
+    Status started = encoder_.start(device);
+    if (started) started = decoder_.start(device);
+    usable_ = started.ok();
+    if (!usable_) log(LogLevel::warning, "a GPU cannot compress, so the host does: {}", started.error().message);
   }
 
   std::unique_ptr<CodecJob> encode(std::span<const Run> message, std::span<std::byte> slot) override {
+    if (!usable_) return std::make_unique<CudaCodecJob>(encoder_, CodecState::declined);
     const std::uint64_t bytes = total_bytes(message);
     if (bytes > codec::kMaxBytes || slot.size() < codec::index_bytes(bytes)) {
       return std::make_unique<CudaCodecJob>(encoder_, CodecState::too_large);
@@ -306,6 +329,7 @@ class CudaCodec final : public DeviceCodec {
     if (!codec::sizes_agree(encoded.size(), total_bytes(message))) {
       return std::make_unique<CudaCodecJob>(decoder_, CodecState::malformed);
     }
+    if (!usable_) return std::make_unique<CudaCodecJob>(decoder_, CodecState::declined);
     return std::make_unique<CudaCodecJob>(decoder_, message, encoded);
   }
 
@@ -317,14 +341,15 @@ class CudaCodec final : public DeviceCodec {
  private:
   CodecPipeline encoder_;
   CodecPipeline decoder_;
+  bool usable_ = false;
 };
 
 }  // namespace
 
-Result<std::unique_ptr<DeviceCodec>> make_codec(CUcontext context, CUdevice device, HealthCheck& health) {
+std::unique_ptr<DeviceCodec> make_codec(CUcontext context, CUdevice device, HealthCheck& health) {
   auto made = std::make_unique<CudaCodec>(context, health);
-  RY_TRY(made->start(device));
-  return std::unique_ptr<DeviceCodec>(std::move(made));
+  made->start(device);
+  return made;
 }
 
 }  // namespace railyard::memory::cuda

@@ -9,6 +9,7 @@
 namespace railyard::memory::cuda {
 
 /// Loads the kernels, launches each once, and allocates all that the codec will ever need. No stream may be held.
-Result<std::unique_ptr<DeviceCodec>> make_codec(CUcontext context, CUdevice device, HealthCheck& health);
+/// If that fails, as on a GPU whose memory is full, the codec declines every job.
+std::unique_ptr<DeviceCodec> make_codec(CUcontext context, CUdevice device, HealthCheck& health);
 
 }  // namespace railyard::memory::cuda

@@ -58,7 +58,7 @@ class CudaDevice final : public Device {
     RY_ASSIGN(CUfunction order_kernel, find_kernel(order_kernel_symbol()));
     RY_TRY(ring_.emplace(context_, helper_stream, helper_).start(order_kernel));
     RY_TRY(stream_order_.emplace(context_, *ring_, *health_).start());
-    RY_ASSIGN(codec_, make_codec(context_, device, *health_));
+    codec_ = make_codec(context_, device, *health_);
     sharing_ = make_sharing(context_, ordinal_);
     return load_kernel(device);
   }
