@@ -15,6 +15,8 @@ constexpr std::size_t kChunksPerProbe = 16;
 // Compression takes cores or SMs from the program, so it must win by this much. Probing takes next to nothing.
 constexpr double kGainWorthCompressing = 1.04;
 constexpr double kLossWorthProbing = 0.98;
+// With traffic both ways, rates vary by more than compression gains. So a smaller loss than this must be seen twice.
+constexpr double kClearLoss = 0.6;
 // Trials may cost this share of the rate. Until a result has been confirmed a few times, they are more frequent.
 constexpr double kTrialBudget = 0.0025;
 constexpr double kRestGrowth = 4;
@@ -57,8 +59,9 @@ void CompressionSwitch::judge_trial(double bytes_per_s, const schedule::RateMete
   // A late thread can only lower a rate, so the better of two epochs is the truer.
   const double settled = std::max(earlier_rate_, latest_rate_);
   const double gain = compressing_ ? bytes_per_s / settled : settled / bytes_per_s;
-  const bool won = compressing_ == (gain >= (shrinks_ ? kGainWorthCompressing : kLossWorthProbing));
-  if (won) {
+  const bool ahead = compressing_ == (gain >= (shrinks_ ? kGainWorthCompressing : kLossWorthProbing));
+  doubted_ = ahead && !compressing_ && gain > kClearLoss && !doubted_;
+  if (ahead && !doubted_) {
     other_rate_ = settled;
     earlier_rate_ = latest_rate_ = bytes_per_s;
     rest_ = kRestGrowth;

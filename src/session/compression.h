@@ -47,6 +47,7 @@ class CompressionSwitch {
   bool compressing_ = true;
   bool on_trial_ = false;
   bool disturbed_ = false;
+  bool doubted_ = false;     // compression has narrowly lost the latest trial, and is still on
   bool shrinks_ = false;     // in the latest epoch of compressing
   std::size_t misses_ = 0;   // chunks in a row that did not shrink
   std::size_t skipped_ = 0;  // since the latest probe of such data

@@ -63,6 +63,16 @@ TEST(CompressionSwitch, WhereTheCodecIsTheLimitItStops) {
   }
 }
 
+TEST(CompressionSwitch, OneNarrowLossDoesNotTurnItOff) {
+  SwitchedPath path{.with = 5, .without = 5.5};
+  path.run(0.11);
+  path.run(0.03);
+  EXPECT_EQ(path.tried, path.chunks);
+  path.run(0.2);
+  path.run(1);
+  EXPECT_LT(path.tried, path.chunks / 2);
+}
+
 TEST(CompressionSwitch, ItFollowsAPathThatChanges) {
   SwitchedPath path{.with = 7, .without = 5};
   path.run(20);
