@@ -16,9 +16,10 @@ from railyard._transfer import Transfer
 
 
 class Peer:
-    """From Engine.connect() or Engine.accept(). Any thread may call it, and starting a transfer never blocks.
+    """From Engine.connect() or Engine.accept(). Any thread may call it.
 
-    Transfers are not ordered among themselves. Each of write, read, send and recv takes:
+    Starting a transfer does not block, except at a GPU's first use. Transfers are not ordered among themselves.
+    Each of write, read, send and recv takes:
 
     stream: with GPU memory, the transfer starts after the work already queued on this stream. None means the current
         stream of PyTorch or CuPy for their arrays, and else the default stream. With NO_STREAM it waits for nothing.

@@ -34,7 +34,8 @@ bool too_fine(const Blocks& blocks, std::uint64_t least_block_bytes) {
     count += block.count;
     bytes += block.count * block.bytes;
   }
-  return count > kFewBlocks && bytes / count < least_block_bytes;
+  // A chunk may begin and end within a block.
+  return count > kFewBlocks && bytes / (count - 2) < least_block_bytes;
 }
 
 /// As Channel::route_gpu_memory(), for either end. `in_place` says whether the payload's shape allows that.

@@ -84,8 +84,6 @@ TEST_F(FabricFence, RevokingReturnsThoughWritesAreStuckInTheNicAndTheyNeverLand)
   const auto stuck = pair.to_b.write(regions.local, lease.descriptor());
   ASSERT_TRUE(fails(stuck->wait(Seconds(0.05)), Code::timeout));
   lease.revoke();
-  // EFA gives a closed endpoint's address to the next one, so the key that the sender knows must be dead too.
-  EXPECT_FALSE(shim().registered(regions.there.memory().get()));
   expect_no_late_write(shim(), regions.there);
   EXPECT_TRUE(fails(outcome(stuck), Code::revoked));
   use_both_rails(pair, regions, regions.remote.descriptor());

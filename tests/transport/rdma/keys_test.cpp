@@ -46,14 +46,15 @@ class RdmaKeys : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
     if (GetParam() == "VerbsDouble") verbs_.emplace(test::VerbsDouble::Settings{.nics = 1});
-    if (GetParam() == "Fabric" && test::libfabric_is_absent()) GTEST_SKIP() << test::kNoLibfabric;
+    const bool on_libfabric = !GetParam().starts_with("Verbs");
+    if (on_libfabric && test::libfabric_is_absent()) GTEST_SKIP() << test::kNoLibfabric;
+    if (GetParam() == "EfaShim") efa_ = must(test::EfaShim::install({.nics = 1}));
     const auto survey = std::make_shared<Survey>(Survey::take({}, /*forced=*/true));
     if (GetParam() == "Verbs" && std::ranges::all_of(survey->ports, &SurveyedPort::is_efa)) {
       GTEST_SKIP() << survey->why_none(/*efa=*/false).message;
     }
     const Options options{.keys = keys, .chunk_bytes = kExposedBytes, .forced = true, .rdma = survey};
-    for (auto& transport : transports_)
-      transport = must(GetParam() == "Fabric" ? fabric::open(options) : verbs::open(options));
+    for (auto& transport : transports_) transport = must(on_libfabric ? fabric::open(options) : verbs::open(options));
     for (const int side : {0, 1})
       rails_[side] = must(transports_[side]->pair({0, true, transports_[1 - side]->offer()})).front();
     reconnect();
@@ -92,6 +93,8 @@ class RdmaKeys : public ::testing::TestWithParam<std::string> {
     ASSERT_TRUE(test::eventually([&] { return !receiver_->pump(sink_, {.readable = true}); }));
     stop(receiver_);
     grant.wait_until_quiet();
+    // EFA gives a closed endpoint's address to the next one, so the key that the sender knows must be dead too.
+    EXPECT_FALSE(efa_ && efa_->registered(there_.data()));
     sink_.notes = {};
   }
 
@@ -122,6 +125,7 @@ class RdmaKeys : public ::testing::TestWithParam<std::string> {
 
  private:
   std::optional<test::VerbsDouble> verbs_;
+  std::shared_ptr<test::EfaShim> efa_;
   std::string here_ = std::string(kExposedBytes, '\0');
   std::string there_ = here_;
   std::shared_ptr<memory::Grant> source_region_ =
@@ -167,7 +171,7 @@ TEST_P(RdmaKeys, ALeaseForReadingGetsNoWindowForWritingThoughItsRegionHasOne) {
   EXPECT_FALSE(write_lands(keys.add(std::make_shared<memory::Grant>(whole, Access::read))));
 }
 
-INSTANTIATE_TEST_SUITE_P(, RdmaKeys, ::testing::Values("Verbs", "VerbsDouble", "Fabric"),
+INSTANTIATE_TEST_SUITE_P(, RdmaKeys, ::testing::Values("Verbs", "VerbsDouble", "Fabric", "EfaShim"),
                          [](const auto& instance) { return instance.param; });
 
 }  // namespace

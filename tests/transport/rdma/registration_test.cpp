@@ -122,7 +122,7 @@ TEST_F(VerbsCalls, ARegistrationEndsWithItsAllocationAndServesNoOtherAtThatAddre
     const Block from(0, pattern(kMiB, 2 * i));
     const Block into(0, pattern(kMiB, 2 * i + 1));
     exchange(pair, from, into);
-    EXPECT_GT(verbs().registrations_at(into.memory().get()), 0);
+    EXPECT_GT(verbs().registrations_at(from.memory().get()), 0);
     addresses.insert({from.memory().get(), into.memory().get()});
   }
   EXPECT_LT(addresses.size(), 2 * kRounds);
