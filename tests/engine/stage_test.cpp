@@ -34,7 +34,7 @@ TEST(Encryption, ARefusedChunkLeavesTheNoncesInStep) {
   const Region local = must(pair.a.register_memory(pair.block(kHost, pattern(1000, 1)).buffer()));
   const Region remote = must(pair.b.register_memory(there.buffer()));
   const Lease lease = must(remote.lease());
-  const std::string revoked = lease.descriptor();
+  const std::string& revoked = lease.descriptor();
   lease.revoke();
   EXPECT_TRUE(fails(outcome(pair.to_b.write(local, revoked)), Code::revoked));
   finish(pair.to_b.write(local, remote.descriptor()));
