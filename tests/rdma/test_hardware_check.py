@@ -4,13 +4,12 @@ import json
 import os
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
+from guest import run_guest
 
 HERE = Path(__file__).resolve().parent
-CANNOT_RUN_A_GUEST = 77
 
 pytestmark = pytest.mark.timeout(1000)
 
@@ -19,12 +18,8 @@ pytestmark = pytest.mark.timeout(1000)
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("guest")
     programs = Path(os.environ.get("RAILYARD_BIN", HERE.parents[1] / "build/release/bin/railyard")).resolve().parent
-    guest = [HERE.parents[1] / "tools/guest", "--rdma", "2", "--memory", "2048", "--timeout", "900"]
-    command = [*guest, HERE / "hardware.sh", programs]
-    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-    if result.returncode == CANNOT_RUN_A_GUEST:
-        pytest.skip(result.stderr.strip())
-    assert result.returncode == 0, result.stderr
+    machine = ["--rdma", "2", "--memory", "2048", "--timeout", "900"]
+    run_guest(folder, *machine, HERE / "hardware.sh", programs)
     return folder
 
 

@@ -5,13 +5,12 @@
 
 import json
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
+from guest import run_guest
 
 HERE = Path(__file__).resolve().parent
-CANNOT_RUN_A_GUEST = 77
 
 pytestmark = pytest.mark.timeout(1300)
 
@@ -21,12 +20,8 @@ def ran(request, tmp_path_factory):
     """ran(scenario) gives its output and its errors, once it has checked its exit status."""
     folder = tmp_path_factory.mktemp("guest")
     programs = Path(os.environ.get("RAILYARD_BIN", HERE.parents[1] / "build/release/bin/railyard")).resolve().parent
-    guest = [HERE.parents[1] / "tools/guest", "--rdma", "4", "--memory", "3072", "--timeout", "1200"]
-    command = [*guest, HERE / "guest.sh", programs, *request.cls.SCENARIOS]
-    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-    if result.returncode == CANNOT_RUN_A_GUEST:
-        pytest.skip(result.stderr.strip())
-    assert result.returncode == 0, result.stderr
+    machine = ["--rdma", "4", "--memory", "3072", "--timeout", "1200"]
+    run_guest(folder, *machine, HERE / "guest.sh", programs, *request.cls.SCENARIOS)
 
     def outcome(scenario, succeeds=True):
         out, err, status = ((folder / f"{scenario}.{kind}").read_text() for kind in ("out", "err", "status"))

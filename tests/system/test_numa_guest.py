@@ -6,13 +6,12 @@ All the tests share one boot.
 import json
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
+from guest import run_guest
 
 HERE = Path(__file__).resolve().parent
-CANNOT_RUN_A_GUEST = 77
 
 
 @pytest.fixture(scope="module")
@@ -21,12 +20,8 @@ def seen(railyard_path, tmp_path_factory):
     if not shutil.which("lstopo-no-graphics"):
         pytest.skip("hwloc's lstopo is not installed")
     folder = tmp_path_factory.mktemp("guest")
-    guest = [HERE.parents[1] / "tools/guest", "--nodes", "2", "--pci", "--timeout", "540"]
-    command = [*guest, HERE / "numa_guest.sh", railyard_path]
-    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-    if result.returncode == CANNOT_RUN_A_GUEST:
-        pytest.skip(result.stderr.strip())
-    assert result.returncode == 0, result.stderr
+    machine = ["--nodes", "2", "--pci", "--timeout", "540"]
+    run_guest(folder, *machine, HERE / "numa_guest.sh", railyard_path)
     return folder
 
 
