@@ -74,7 +74,8 @@ void bind_transfer(nb::module_& module) {
             if (notify) options.notify = to_view(*notify);
             new (self) TransferOptions(std::move(options));
           },
-          nb::arg("notify").none(), nb::arg("stream").none(), nb::arg("deadline").none(), nb::arg("post_event"));
+          nb::arg("notify").none(), nb::arg("stream").none(), nb::arg("deadline").none(), nb::arg("post_event"))
+      .def_ro("post_event", &TransferOptions::post_event);
 
   nb::class_<Transfer>(module, "Transfer")
       .def(

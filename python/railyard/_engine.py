@@ -18,6 +18,7 @@ from railyard._peer import Peer
 from railyard._region import Access, Region, parse_access
 from railyard._stats import Stats, to_prometheus
 from railyard._transfer import Transfer
+from railyard._unchecked import UncheckedTransfers
 
 
 class Notification(NamedTuple):
@@ -92,9 +93,9 @@ class Engine:
         weakref.finalize(self, self._core.close)  # At exit too, while Python and CUDA still work.
         # By id. They are weak, since the engine frees a lost peer's messages only when no handle to it is left.
         self._peers: weakref.WeakValueDictionary[int, Peer] = weakref.WeakValueDictionary()
-        self._dialled: weakref.WeakValueDictionary[int, Peer] = (
-            weakref.WeakValueDictionary()
-        )  # Those whose id may change.
+        # Those whose id may change.
+        self._dialled: weakref.WeakValueDictionary[int, Peer] = weakref.WeakValueDictionary()
+        self._unchecked = UncheckedTransfers()
         self._closed = False
         self._peers_lock = threading.RLock()
         self.name = self._core.name()
@@ -225,15 +226,23 @@ class Engine:
         return to_prometheus(self.name, self.stats())
 
     def close(self) -> None:
-        """Fails the unfinished transfers with Code.closed, closes every region and peer, and stops the threads."""
+        """Fails the unfinished transfers with Code.closed, closes every region and peer, and stops the threads.
+
+        It then raises the error of any failed transfer that a stream has waited for and nobody has asked about.
+        """
         self._core.close()
         self._closed = True
+        self._unchecked.raise_any()
 
     def __enter__(self) -> "Engine":
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, *details: object) -> None:
+        try:
+            self.close()
+        except Error:
+            if kind is None:  # Otherwise it would hide the exception that left the block.
+                raise
 
     def __repr__(self) -> str:
         return f"<railyard.Engine {self.name!r} on port {self.port}>"

@@ -52,9 +52,8 @@ class Peer:
     ) -> Transfer:
         """Sends an array's bytes, with nothing to register. Sends and receives of one tag match in the order posted."""
         memory = source_of(array, "the array", stream)
-        return Transfer(
-            self._two_sided(self._core.send, memory, tag, stream, deadline, post_event), self, memory.device
-        )
+        core = self._two_sided(self._core.send, memory, tag, stream, deadline, post_event)
+        return Transfer(core, self, memory.device, posts_event=post_event)
 
     def recv(
         self, out: Any, tag: int = 0, *, stream: object = None, deadline: float | None = None, post_event: bool = False
@@ -62,7 +61,7 @@ class Peer:
         """Receives a message into the start of `out`. A larger one fails with Code.truncated and writes nothing."""
         memory = destination_of(out, "the array", stream)
         core = self._two_sided(self._core.recv, memory, tag, stream, deadline, post_event)
-        return Transfer(core, self, memory.device, receives=True)
+        return Transfer(core, self, memory.device, receives=True, posts_event=post_event)
 
     def write(
         self,
@@ -170,6 +169,8 @@ class Peer:
 
     def _start(self, start: Callable[..., _core.Transfer], *arguments: object) -> _core.Transfer:
         try:
+            if self.engine._unchecked.failed:
+                self.engine._unchecked.raise_dropped(self._core.id())
             return start(*arguments)
         except Error as error:
             error.peer = self
@@ -203,7 +204,7 @@ class Peer:
     ) -> Transfer:
         options, device = _options_for([region], notify=notify, stream=stream, deadline=deadline, post_event=post_event)
         core = self._start(start, region._core, as_bytes(remote, "a descriptor"), *rows_of(spans), options)
-        return Transfer(core, self, device)
+        return Transfer(core, self, device, posts_event=options.post_event)
 
     def _move_parts(
         self, writing: bool, parts: Iterable[tuple[Region, bytes, Any]], keywords: dict[str, Any]
@@ -211,7 +212,8 @@ class Peer:
         parts = list(parts)
         options, device = _options_for([region for region, _, _ in parts], **keywords)
         fields = [(region._core, as_bytes(remote, "a descriptor"), *rows_of(spans)) for region, remote, spans in parts]
-        return Transfer(self._start(self._core.move_parts, writing, fields, options), self, device)
+        core = self._start(self._core.move_parts, writing, fields, options)
+        return Transfer(core, self, device, posts_event=options.post_event)
 
     def _move_blocks(
         self, writing: bool, blocks: tuple[BlockList, Any, BlockList, Any], keywords: dict[str, Any]
@@ -220,7 +222,7 @@ class Peer:
         options, device = _options_for(local._regions, **keywords)
         here, there = unsigned_array(indices, "indices"), unsigned_array(remote_indices, "remote_indices")
         core = self._start(self._core.move_blocks, writing, local._core, here, remote._core, there, options)
-        return Transfer(core, self, device)
+        return Transfer(core, self, device, posts_event=options.post_event)
 
 
 def _options_for(

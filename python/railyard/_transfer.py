@@ -17,10 +17,13 @@ class Transfer(Awaitable):
     late, the await gives the transfer's outcome as usual, and the task is cancelled at its next await.
     """
 
-    def __init__(self, core: _core.Transfer, peer: Any, device: int = HOST, *, receives: bool = False) -> None:
+    def __init__(
+        self, core: _core.Transfer, peer: Any, device: int = HOST, *, receives: bool = False, posts_event: bool = False
+    ) -> None:
         self._core = core
         self._device = device
         self._receives = receives
+        self._posts_event = posts_event
         self.peer = peer
         """The Peer at the other end."""
 
@@ -39,10 +42,10 @@ class Transfer(Awaitable):
 
         After `timeout` seconds it raises Timeout, and the transfer goes on.
 
-        With `stream` the work queued on that stream from now on waits instead, and this usually returns at once. The
-        host still waits if the engine has libfabric or a net plugin open, or if railyard uses several GPUs in this
-        process, so first start whatever the transfer depends on. A failure releases the stream too, so call wait() or
-        error() before trusting what that work computed.
+        With `stream` the work queued on that stream from now on waits instead, and this usually returns at once. As
+        before any wait, first start whatever the transfer depends on. A failure releases the stream too, so call wait()
+        or error() before trusting what that work computed. If you never do, a later call raises the failure: the next
+        transfer with this peer once you have dropped this one, or else Engine.close().
         """
         if stream is None:
             try:
@@ -51,7 +54,7 @@ class Transfer(Awaitable):
                 late = timed_out(f"the transfer with {self.peer.name} goes on: it has not completed", timeout)
                 raise about(self.peer, late) from None
             except Error as error:
-                error.peer = self.peer
+                self._hand_over(error)
                 raise
         if timeout is not None:
             raise invalid("a wait on a stream takes no timeout; start the transfer with deadline= instead")
@@ -63,8 +66,8 @@ class Transfer(Awaitable):
         self._core.hold_stream(device, handle)
         if self.done():
             self.wait(0)
-        else:
-            self.add_done_callback(_log_released_stream)
+        elif not self._posts_event:  # Otherwise the program learns of a failure from Engine.events().
+            self.peer.engine._unchecked.watch(self._core, self.peer._core.id(), self)
 
     def done(self) -> bool:
         """Whether it has completed, with success or not."""
@@ -77,7 +80,7 @@ class Transfer(Awaitable):
         except Timeout:
             pass
         except Error as error:
-            return about(self.peer, error.with_traceback(None))
+            return self._hand_over(error.with_traceback(None))
         return None
 
     def cancel(self) -> None:
@@ -87,6 +90,10 @@ class Transfer(Awaitable):
     def add_done_callback(self, callback: Callable[["Transfer"], object]) -> None:
         """Calls `callback(transfer)` once it is done, on railyard's thread. Later callbacks wait for it to return."""
         self._core.on_done(lambda: callback(self))
+
+    def _hand_over(self, error: Error) -> Error:
+        self.peer.engine._unchecked.forget(self._core)
+        return about(self.peer, error)
 
     def _report_late_cancel(self) -> None:
         if self._receives:
@@ -106,8 +113,3 @@ class Transfer(Awaitable):
         done, error = self.done(), self.error()
         state = f"failed ({error.code})" if error else "done" if done else "running"
         return f"<railyard.Transfer of {self.nbytes} bytes with {self.peer.name!r}, {state}>"
-
-
-def _log_released_stream(transfer: Transfer) -> None:
-    if error := transfer.error():
-        log.error("a stream that waited for a transfer goes on without its data: %s", error)

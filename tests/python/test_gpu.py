@@ -138,6 +138,14 @@ def test_a_failed_transfer_releases_its_stream_and_raises(link):
         transfer.wait(SECONDS)
 
 
+def test_closing_an_engine_under_a_waiting_stream_raises(link):
+    stream = torch.cuda.Stream()
+    link[1].recv(zeros()).wait(stream=stream)
+    with fails("closed", "a stream that waited"):
+        link[1].engine.close()
+    stream.synchronize()
+
+
 def test_transfers_and_a_graph_capture_in_another_thread_leave_each_other_alone(link):
     source, out, counter, stream = pattern(), zeros(), zeros(1), torch.cuda.Stream()
     graph, errors = torch.cuda.CUDAGraph(), []
