@@ -7,6 +7,7 @@ import json
 import os
 import platform
 import shutil
+import signal
 import sys
 from pathlib import Path
 from typing import Any
@@ -22,17 +23,16 @@ CONTENDERS = ("railyard", *PEERS)
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = [f"  {name:23}{SCENARIOS[name].about}" for name in GROUPS["goals"]]
-    listing += [
-        "  goals                  all the above (the default)",
-        "  nccl                   those of the NCCL plugin",
-    ]
-    listing += ["  compress, encrypt      those of compression, which need --tensors, and of encryption"]
-    listing += ["  host-sizes, gpu-sizes   8 bytes to 256 MiB"]
+    choices = {name: SCENARIOS[name].about for name in GROUPS["goals"]} | {
+        "goals": "all the above (the default)",
+        "nccl": "those of the NCCL plugin",
+        "compress, encrypt": "those of compression, which need --tensors, and of encryption",
+        "host-sizes, gpu-sizes": "8 bytes to 256 MiB",
+    }
     parser = argparse.ArgumentParser(
         prog="./dev compare",
         description="Runs railyard beside its peers on the same work, and prints medians with their spread.",
-        epilog="scenarios:\n" + "\n".join(listing),
+        epilog="scenarios:\n" + "\n".join(f"  {name:23}{about}" for name, about in choices.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
@@ -68,6 +68,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
+    # Unwinding stops the contenders and removes the namespaces.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     plan = Plan(
         arguments.railyard,
         arguments.only,

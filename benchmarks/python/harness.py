@@ -5,8 +5,9 @@ import contextlib
 import hashlib
 import multiprocessing
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import Connection
+from statistics import median
 from typing import Any, NamedTuple
 
 import numpy
@@ -23,6 +24,12 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     options.add_argument("--transport", default="tcp")
     options.add_argument("--rounds", type=int, default=5, help="the contestants take turns, and medians are shown")
     return options
+
+
+def spread(values: Iterable[float]) -> str:
+    """The median, and then the least and the greatest."""
+    runs = sorted(values)
+    return f"{median(runs):.4g} ({runs[0]:.4g} to {runs[-1]:.4g})"
 
 
 def random_array(shape: Shape, mem: str) -> Any:

@@ -16,6 +16,7 @@ from statistics import median
 from typing import Any
 
 import numpy
+from harness import spread
 
 import railyard
 
@@ -216,8 +217,7 @@ def main() -> None:
     for name in options.scenarios:
         runs = [SCENARIOS[name]() for _ in range(options.rounds)]
         for figure in runs[0]:
-            values = [run[figure] for run in runs]
-            print(f"{name}: {figure}: {median(values):.3g} ({min(values):.3g} to {max(values):.3g})", flush=True)
+            print(f"{name}: {figure}: {spread(run[figure] for run in runs)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -138,7 +138,8 @@ def time_posting(name: str, link: Link, rounds: int, operations: tuple[str, ...]
             posted, done = zip(*(link.move(operation, SMALL_BYTES, here, there) for _ in range(rounds)), strict=True)
             print(
                 f"{name}: {operation} of {len(here):,} blocks, {order}: "
-                f"posted in {median(posted) * 1e3:.2f} ms, done in {median(done) * 1e3:.0f} ms"
+                f"posted in {harness.spread(1e6 * each for each in posted)} µs, "
+                f"done in {harness.spread(1e3 * each for each in done)} ms"
             )
 
 
@@ -177,9 +178,9 @@ def main() -> None:
         by_kv.append(harness.gbytes_per_s(lambda: side.cache.write(peer, descriptor, here, there), 3, 1))
         rate(link)
         by_agent.append(rate(link, 3))
-        print(f"railyard.kv {by_kv[-1]:.2f} GB/s, the agent {by_agent[-1]:.2f} GB/s")
     ours = median(by_agent)
-    print(f"the agent: {ours:.2f} GB/s, {ours / median(by_kv):.1%} of railyard.kv's {median(by_kv):.2f}")
+    print(f"railyard.kv: {harness.spread(by_kv)} GB/s")
+    print(f"the agent: {harness.spread(by_agent)} GB/s, {ours / median(by_kv):.1%} of that")
     time_posting("the agent", link, options.rounds, ("WRITE", "READ"))
 
     if importlib.util.find_spec("nixl"):
@@ -194,8 +195,8 @@ def main() -> None:
         del link
         link = Link(side, ask, NIXL_SETTINGS[tried.index(max(tried))])
         check(link)
-        theirs = median(rate(link) for _ in range(3))
-        print(f"NIXL, tuned: {theirs:.2f} GB/s; the agent is {ours / theirs:.1f} times as fast")
+        theirs = [rate(link) for _ in range(3)]
+        print(f"NIXL, tuned: {harness.spread(theirs)} GB/s; the agent is {ours / median(theirs):.1f} times as fast")
         time_posting("NIXL", link, 3, ("WRITE",))
     pipe.send(None)
 

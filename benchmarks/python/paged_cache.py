@@ -22,8 +22,8 @@ def main() -> None:
         for _ in range(options.rounds):
             whole.append(harness.gbytes_per_s(lambda: target.peer.write(cache.region, target.region), 3, 1))
             paged.append(harness.gbytes_per_s(lambda: cache.write(target.peer, target.cache, here, there), 3, 1))
-            print(f"contiguous {whole[-1]:.2f} GB/s, paged {paged[-1]:.2f} GB/s", flush=True)
         target.check([layer[:, here[there.argsort()]] for layer in layers])
+        print(f"contiguous {harness.spread(whole)} GB/s, paged {harness.spread(paged)} GB/s")
         print(f"paged, over {target.peer.stats()['transport']}: {median(paged) / median(whole):.1%} of contiguous")
 
 

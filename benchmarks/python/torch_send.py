@@ -78,7 +78,7 @@ def main() -> None:
         rates = {name: [one[name][index] for one in rounds] for name in rounds[0]}
         for name, runs in rates.items():
             ratio = f"; railyard is {median(rates['railyard']) / median(runs):.2f} times that" if name in rivals else ""
-            print(f"{mib} MiB, {name}: {median(runs):.2f} GB/s ({min(runs):.2f} to {max(runs):.2f}){ratio}")
+            print(f"{mib} MiB, {name}: {harness.spread(runs)} GB/s{ratio}")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from harness import spread
+
 RATE_MBITS, TOKENS, REQUESTS = 250, 4000, 3
 
 
@@ -26,7 +28,7 @@ def measure(name: str, pair: Any) -> None:
         times.append(seconds)
         shares.append(8 * nbytes / seconds / (rails * RATE_MBITS * 1e6))
     print(
-        f"{name}: {median(times[1:]):.3f} s, {median(shares[1:]):.1%} of the rails' sum "
+        f"{name}: {spread(times[1:])} s, {median(shares[1:]):.1%} of the rails' sum "
         f"(first request {times[0]:.3f} s; MB on each rail: {[sent // 10**6 for sent in pair.rail_bytes()]})",
         flush=True,
     )

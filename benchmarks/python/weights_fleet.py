@@ -24,6 +24,7 @@ from statistics import median
 from typing import Any
 
 import numpy
+from harness import spread
 
 import railyard
 from railyard.weights import Shard, publish, pull
@@ -215,6 +216,8 @@ def main() -> None:
         fleet = Fleet(options, environment)
         stack.callback(lambda: [node.stop() for node in fleet.nodes])  # type: ignore[func-returns-value]
         rounds = [{case: fleet.run(case) for case in options.cases} for _ in range(options.rounds)]
+        for case in options.cases:
+            print(f"{case}: {spread(taken[case] for taken in rounds)} s")
         fleet.report({case: median(taken[case] for taken in rounds) for case in options.cases})
 
 

@@ -181,10 +181,12 @@ def main() -> None:
 
     ceiling = median(seconds for seconds, _ in rounds)
     medians = {name: [median(taken[name][step] for _, taken in rounds) for step in (0, 1)] for name in names}
-    print(f"{whole.nbytes / 1e6:.0f} MB by Peer.read: {whole.nbytes / ceiling / 1e9:.2f} GB/s")
+    gigabytes = whole.nbytes / 1e9
+    print(f"{gigabytes * 1e3:.0f} MB by Peer.read: {harness.spread(gigabytes / seconds for seconds, _ in rounds)} GB/s")
     for name, (publishing, pulling) in medians.items():
+        rate = harness.spread(gigabytes / taken[name][1] for _, taken in rounds)
         print(
-            f"{name}: {whole.nbytes / pulling / 1e9:.2f} GB/s, {medians['one tensor'][1] / pulling:.0%} of one tensor,"
+            f"{name}: {rate} GB/s, {medians['one tensor'][1] / pulling:.0%} of one tensor,"
             f" {ceiling / pulling:.0%} of Peer.read; publish {publishing * 1e3:.1f} ms, pull {pulling * 1e3:.1f} ms,"
             f" the first pull {first[name] * 1e3:.0f} ms"
         )
