@@ -1,12 +1,10 @@
 #include "transport/netplugin/rings.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/units.h"
-#include "topology/placement.h"
+#include "memory/host_pages.h"
 
 namespace railyard::transport::netplugin {
 namespace {
@@ -19,10 +17,7 @@ Result<memory::Allocation> allocate_ring_buffer(const RingPlace& place, std::siz
     RY_ASSIGN(memory::Device* const device, memory::devices().open(place.device));
     return place.on_gpu ? device->allocate(bytes) : device->allocate_pinned(bytes, place.numa);
   }
-  void* const data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (data == MAP_FAILED) return fail_errno(fmt::format("allocating {} for the net plugin", format_size(bytes)));
-  topology::Placement::bind_memory(data, bytes, place.numa);
-  return memory::Allocation(static_cast<std::byte*>(data), [bytes](std::byte* mapped) { munmap(mapped, bytes); });
+  return memory::map_host_pages(bytes, place.numa);
 }
 
 }  // namespace

@@ -1,8 +1,7 @@
 // Host memory that belongs to one end of a channel, and is registered with its NIC.
 #pragma once
 
-#include <memory>
-
+#include "memory/device.h"
 #include "transport/rdma/domain.h"
 #include "transport/rdma/protocol.h"
 
@@ -13,17 +12,13 @@ class OwnBuffer {
   static Result<OwnBuffer> make(const Domain& domain, std::size_t bytes, Rights rights);
 
   std::byte* data() const { return memory_.get(); }
-  std::size_t bytes() const { return memory_.get_deleter().bytes; }
+  std::size_t bytes() const { return bytes_; }
   void* descriptor() const { return registration_.descriptor; }
   Window window() const { return {0, bytes(), registration_.address, registration_.key}; }
 
  private:
-  struct Unmap {
-    std::size_t bytes;
-    void operator()(std::byte* data) const;
-  };
-
-  std::unique_ptr<std::byte, Unmap> memory_{nullptr, Unmap{0}};
+  memory::Allocation memory_;
+  std::size_t bytes_ = 0;
   Registration registration_;
 };
 
