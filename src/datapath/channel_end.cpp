@@ -49,7 +49,7 @@ Result<SlotPool::Slot> ChannelEnd::take_slot(int device, transport::GpuRoute rou
   SlotPool* const pool =
       route == transport::GpuRoute::gpu_slot ? setup_.staging.gpu_pool(device, setup_.end.sending) : last_pool_.second;
   SlotPool::Slot slot = pool->take(setup_.owner->slots(setup_.end.sending), sealer_.encrypts());
-  if (slot) grant = pool->grant();
+  if (slot) grant = SlotPool::grant_of(slot);
   return slot;
 }
 

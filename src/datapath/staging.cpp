@@ -7,7 +7,8 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/units.h"
-#include "topology/placement.h"
+#include "memory/driver_gate.h"
+#include "memory/host_pages.h"
 #include "wire/messages.h"
 
 namespace railyard::engine {
@@ -19,63 +20,101 @@ constexpr std::size_t kReceivingBytes = 80 * kMiB;
 // For each direction, in a GPU's own memory. It is what 400 Gb/s move in 0.7 ms.
 constexpr std::size_t kOnGpuBytes = 32 * kMiB;
 constexpr std::size_t kPageBytes = 4 * kKiB;
+constexpr std::chrono::milliseconds kRenewalPollEvery(10);
+constexpr std::chrono::seconds kRetryRenewalAfter(5);
 
-// Its pages cost nothing until they are used.
-Result<memory::Allocation> map_host(std::size_t bytes, int node) {
-  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (data == MAP_FAILED) return fail_errno("cannot map staging memory");
-  madvise(data, bytes, MADV_DONTFORK);
-  madvise(data, bytes, MADV_HUGEPAGE);
-  topology::Placement::bind_memory(data, bytes, node);
-  return memory::Allocation(static_cast<std::byte*>(data), [bytes](std::byte* start) { munmap(start, bytes); });
+Result<memory::Allocation> allocate_slots(memory::Device* device, std::size_t bytes, int node) {
+  if (device != nullptr) return device->allocate_pinned(bytes, node);
+  auto pages = memory::map_host_pages(bytes, node);
+  if (pages) madvise(pages->get(), bytes, MADV_HUGEPAGE);
+  return pages;
 }
 
 }  // namespace
 
+// One allocation, cut into slots.
+struct SlotPool::Arena {
+  std::shared_ptr<memory::Grant> grant;
+  std::size_t zero_copy_room = 0;
+  std::size_t retired = 0;
+  // In each, the latest is the warmest.
+  std::vector<std::byte*> free;
+  std::vector<std::byte*> free_zero_copy;
+};
+
 SlotPool::SlotPool(const memory::Allocation& memory, int device, std::size_t slots, std::size_t slot_bytes,
-                   bool sending)
-    : grant_(std::make_shared<memory::Grant>(
-          *memory::Layout::make(
-              {{.data = memory.get(), .bytes = slots * slot_bytes, .device = device, .owner = memory}}),
-          sending ? Access::none : Access::write)),
+                   bool sending, std::function<void(SlotPool&)> on_depleted)
+    : device_(device),
       slots_(slots),
-      zero_copy_room_(slots * 2 / 3) {
-  for (std::size_t i = slots; i > 0; i--) free_.push_back(memory.get() + (i - 1) * slot_bytes);
+      slot_bytes_(slot_bytes),
+      sending_(sending),
+      on_depleted_(std::move(on_depleted)),
+      arena_(make_arena(memory)) {}
+
+std::shared_ptr<SlotPool::Arena> SlotPool::make_arena(const memory::Allocation& memory) const {
+  auto arena = std::make_shared<Arena>();
+  arena->grant = std::make_shared<memory::Grant>(
+      *memory::Layout::make({{.data = memory.get(), .bytes = bytes(), .device = device_, .owner = memory}}),
+      sending_ ? Access::none : Access::write);
+  arena->zero_copy_room = slots_ * 2 / 3;
+  for (std::size_t i = slots_; i > 0; i--) arena->free.push_back(memory.get() + (i - 1) * slot_bytes_);
+  return arena;
 }
 
 SlotPool::Slot SlotPool::take(SlotCount& held, bool secret) {
   const std::lock_guard lock(mutex_);
-  const std::size_t zero_copy = secret ? 0 : free_zero_copy_.size();
-  if (held >= 4 * (free_.size() + zero_copy)) return {};
-  std::vector<std::byte*>& from = zero_copy > 0 ? free_zero_copy_ : free_;
-  Slot slot(from.back(), {this, &held, zero_copy > 0});
+  const std::size_t zero_copy = secret ? 0 : arena_->free_zero_copy.size();
+  if (held >= 4 * (arena_->free.size() + zero_copy)) return {};
+  std::vector<std::byte*>& from = zero_copy > 0 ? arena_->free_zero_copy : arena_->free;
+  Slot slot(from.back(), {this, arena_, &held, zero_copy > 0});
   from.pop_back();
   held++;
   return slot;
 }
 
+const std::shared_ptr<memory::Grant>& SlotPool::grant_of(const Slot& slot) { return slot.get_deleter().arena->grant; }
+
 bool SlotPool::mark_zero_copy(Slot& slot) {
   Return& origin = slot.get_deleter();
   if (origin.zero_copy) return true;
   const std::lock_guard lock(origin.pool->mutex_);
-  origin.zero_copy = origin.pool->zero_copy_room_ > 0;
-  origin.pool->zero_copy_room_ -= origin.zero_copy ? 1 : 0;
+  origin.zero_copy = origin.arena->zero_copy_room > 0;
+  origin.arena->zero_copy_room -= origin.zero_copy ? 1 : 0;
   return origin.zero_copy;
 }
 
 void SlotPool::retire(Slot slot) {
-  SlotPool& pool = *slot.get_deleter().pool;
-  if (++pool.retired_ == pool.slots_ / 2) {
-    log(LogLevel::warning, "lost peers may still read half of the staging slots, so GPU memory is sent more slowly");
-  }
-  (*slot.get_deleter().held)--;
-  [[maybe_unused]] const std::byte* const left_in_the_pool = slot.release();
+  const Return& origin = slot.get_deleter();
+  SlotPool& pool = *origin.pool;
+  [[maybe_unused]] const std::byte* const left_in_the_arena = slot.release();
+  (*origin.held)--;
+  std::unique_lock lock(pool.mutex_);
+  origin.arena->retired++;
+  lock.unlock();
+  if (pool.on_depleted_ && pool.is_depleted()) pool.on_depleted_(pool);
 }
 
 void SlotPool::Return::operator()(std::byte* slot) const {
   const std::lock_guard lock(pool->mutex_);
-  (zero_copy ? pool->free_zero_copy_ : pool->free_).push_back(slot);
+  (zero_copy ? arena->free_zero_copy : arena->free).push_back(slot);
   (*held)--;
+}
+
+bool SlotPool::is_depleted() {
+  const std::lock_guard lock(mutex_);
+  return arena_->retired * 8 >= slots_;
+}
+
+SlotPool::OldMemory SlotPool::replace_memory(const memory::Allocation& memory) {
+  std::shared_ptr<Arena> other = make_arena(memory);
+  const std::lock_guard lock(mutex_);
+  arena_.swap(other);
+  return {other->grant, other};
+}
+
+std::shared_ptr<memory::Grant> SlotPool::grant() {
+  const std::lock_guard lock(mutex_);
+  return arena_->grant;
 }
 
 Staging::Staging(std::size_t chunk_bytes, std::vector<int> nodes, std::size_t queues)
@@ -85,15 +124,18 @@ Staging::Staging(std::size_t chunk_bytes, std::vector<int> nodes, std::size_t qu
   if (nodes_.empty() || nodes_.size() * 4 * slot_bytes_ > kReceivingBytes) nodes_ = {-1};
 }
 
-Result<Staging::Place> Staging::make_place(memory::Device* device) const {
+Result<Staging::Place> Staging::make_place(memory::Device* device) {
   Place place{device};
   for (std::size_t i = 0; i < 2 * nodes_.size(); i++) {
     const int node = nodes_[i / 2];
     const std::size_t slots = (i % 2 == 1 ? kSendingBytes : kReceivingBytes) / nodes_.size() / slot_bytes_;
     const std::size_t bytes = slots * slot_bytes_;
     place.bytes += bytes;
-    RY_ASSIGN(const auto memory, device != nullptr ? device->allocate_pinned(bytes, node) : map_host(bytes, node));
-    place.pools.push_back(std::make_unique<SlotPool>(memory, kHost, slots, slot_bytes_, i % 2 == 1));
+    RY_ASSIGN(const auto memory, allocate_slots(device, bytes, node));
+    const auto renew_later = [this, device, node](SlotPool& pool) {
+      if (renewals_.start()) renewals_.add([this, &pool, device, node] { renew(pool, device, node); });
+    };
+    place.pools.push_back(std::make_unique<SlotPool>(memory, kHost, slots, slot_bytes_, i % 2 == 1, renew_later));
   }
   while (device != nullptr && place.queues.size() < queues_) {
     RY_ASSIGN(auto queue, device->make_queue());
@@ -171,7 +213,54 @@ Result<std::unique_ptr<memory::CopyQueue>> Staging::take_queue(int device) {
   return queue;
 }
 
+void Staging::renew(SlotPool& pool, memory::Device* device, int node) {
+  if (!pool.is_depleted()) return;
+  const memory::Allocation fresh = allocate_between_holds(device, pool.bytes(), node);
+  if (!fresh) return;
+  const std::size_t pinned = device != nullptr ? pool.bytes() : 0;
+  pinned_bytes_ += pinned;
+  const SlotPool::OldMemory old = pool.replace_memory(fresh);
+  while (!old.in_use.expired()) {
+    if (!pause(kRenewalPollEvery)) return;
+  }
+  old.grant->revoke();
+  revoked_(*old.grant);
+  old.grant->wait_until_quiet();
+  old.grant->layout().release_owners();
+  pinned_bytes_ -= pinned;
+}
+
+memory::Allocation Staging::allocate_between_holds(memory::Device* device, std::size_t bytes, int node) {
+  bool warned = false;
+  for (Duration wait{}; pause(wait);) {
+    wait = kRenewalPollEvery;
+    const memory::DriverGate::Pass pass = device != nullptr ? memory::DriverGate::instance().try_pass() : nullptr;
+    if (device != nullptr && !pass) continue;
+    auto memory = allocate_slots(device, bytes, node);
+    if (memory) return *std::move(memory);
+    wait = kRetryRenewalAfter;
+    if (std::exchange(warned, true)) continue;
+    log(LogLevel::warning, "sending may be slower until the staging slots that lost peers hold can be replaced: {}",
+        memory.error().message);
+  }
+  return {};
+}
+
+bool Staging::pause(Duration length) {
+  std::unique_lock lock(mutex_);
+  return !stopping_.wait_for(lock, length, [this] { return renewing_stopped_; });
+}
+
+void Staging::stop_renewing() {
+  std::unique_lock lock(mutex_);
+  renewing_stopped_ = true;
+  lock.unlock();
+  stopping_.notify_all();
+  renewals_.stop();
+}
+
 void Staging::close() {
+  stop_renewing();
   const std::scoped_lock lock(preparing_, mutex_);
   closed_ = true;
   places_.clear();

@@ -1,10 +1,15 @@
 // The engine on the host-backed double of a GPU, which can stall and fail on demand.
 #include "datapath/staging.h"
 
+#include <fcntl.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
 #include <set>
 
 #include "base/units.h"
 #include "doubles/fake_devices.h"
+#include "memory/driver_gate.h"
 #include "support/engines.h"
 
 namespace railyard::test {
@@ -141,6 +146,89 @@ TEST(SlotPool, NeitherOnePeerNorLendingTakesEverySlot) {
     EXPECT_NE(slots.emplace_back(pool.take(greedy)).get(), retired);
   }
   EXPECT_FALSE(pool.take(other));
+}
+
+// Takes every free slot, as a stalled peer's chunks would.
+std::vector<engine::SlotPool::Slot> take_all(engine::SlotPool& pool, engine::SlotCount& held) {
+  std::vector<engine::SlotPool::Slot> slots;
+  for (held = 0; auto slot = pool.take(held); held = 0) slots.push_back(std::move(slot));
+  return slots;
+}
+
+// Retires every slot that may be lent. Returns how many those were.
+std::size_t lose_a_peer(engine::SlotPool& pool) {
+  engine::SlotCount held = 0;
+  std::size_t lent = 0;
+  for (auto& slot : take_all(pool, held)) {
+    if (!engine::SlotPool::mark_zero_copy(slot)) continue;
+    engine::SlotPool::retire(std::move(slot));
+    lent++;
+  }
+  return lent;
+}
+
+TEST(SlotPool, LostPeersCostNeitherSlotsNorPinnedMemoryInTheEnd) {
+  FakeDevices gpus;
+  std::atomic<int> revoked = 0;
+  engine::Staging staging(kMiB, {}, 0);
+  staging.on_revoked([&](const memory::Grant& grant) { revoked += grant.revoked() ? 1 : 0; });
+  must(staging.prepare(0));
+  const std::size_t pinned = gpus.pinned_bytes(0);
+  engine::SlotPool& pool = *must(staging.pool(0, -1, /*sending=*/true));
+  for (int peers = 1; peers <= 3; peers++) {
+    EXPECT_EQ(lose_a_peer(pool), 74U);
+    ASSERT_TRUE(eventually([&] { return revoked == peers && staging.pinned_bytes() == pinned; }));
+    EXPECT_EQ(gpus.pinned_bytes(0), pinned);
+  }
+}
+
+TEST(SlotPool, NewMemoryWaitsForHeldStreamsAndOldMemoryForItsChunks) {
+  FakeDevices gpus;
+  engine::Staging staging(kMiB, {}, 0);
+  must(staging.prepare(0));
+  const std::size_t pinned = gpus.pinned_bytes(0);
+  engine::SlotPool& pool = *must(staging.pool(0, -1, /*sending=*/true));
+  const auto old = pool.grant();
+  engine::SlotCount held = 0;
+  std::optional on_its_way(pool.take(held));
+  auto hold = memory::DriverGate::instance().begin_hold();
+  lose_a_peer(pool);
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  EXPECT_EQ(gpus.pinned_bytes(0), pinned);
+  hold.reset();
+  ASSERT_TRUE(eventually([&] { return pool.grant() != old; }));
+  on_its_way->reset();  // sent, but without a verdict
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  EXPECT_FALSE(old->revoked());
+  on_its_way.reset();
+  EXPECT_TRUE(eventually([&] { return gpus.pinned_bytes(0) == pinned; }));
+}
+
+TEST(SlotPool, PagesThatTheKernelHoldsKeepTheirBytesWhenThePoolIsRenewed) {
+  engine::Staging staging(kMiB, {}, 0);
+  engine::SlotPool& pool = *must(staging.pool(kHost, -1, /*sending=*/true));
+  const auto old = pool.grant();
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe(ends.data()), 0);
+  const Fd outlet(ends[0]);
+  const Fd inlet(ends[1]);
+  engine::SlotCount held = 0;
+  {
+    auto slot = pool.take(held);
+    *slot = std::byte{'a'};
+    const iovec lent{slot.get(), 1};
+    ASSERT_EQ(vmsplice(inlet.get(), &lent, 1, 0), 1);
+    ASSERT_TRUE(engine::SlotPool::mark_zero_copy(slot));
+    engine::SlotPool::retire(std::move(slot));
+  }
+  lose_a_peer(pool);
+  ASSERT_TRUE(eventually([&] { return old->layout().released(); }));
+  const auto slots = take_all(pool, held);
+  EXPECT_EQ(slots.size(), 112U);
+  *slots.front() = std::byte{'b'};
+  char seen = 0;
+  ASSERT_EQ(read(outlet.get(), &seen, 1), 1);
+  EXPECT_EQ(seen, 'a');
 }
 
 }  // namespace
