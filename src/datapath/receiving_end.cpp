@@ -86,7 +86,11 @@ class ReceivingEnd final : public ChannelEnd, transport::ChunkSink {
     RY_TRY(find_place(header, item));
     const GpuRoute route = route_of(item.payload);
     if (route == GpuRoute::undecided) return nullptr;
-    if (item.payload.grant && (header.seal || goes_by_slot(item.payload, route))) {
+    const bool by_slot = item.payload.grant && (header.seal || goes_by_slot(item.payload, route));
+    if (by_slot && is_missing(item.payload, Access::write)) {
+      item.payload = {};
+      item.verdict = Code::invalid_argument;
+    } else if (by_slot) {
       if (header.bytes > setup_.staging.slot_bytes()) return fail(Code::protocol, "a chunk is too large to stage");
       transport::Payload staged;
       RY_ASSIGN(item.slot, take_slot(item.payload.grant->layout().device(), route, staged.grant));
@@ -116,10 +120,6 @@ class ReceivingEnd final : public ChannelEnd, transport::ChunkSink {
     item.payload.grant = *std::move(grant);
     item.payload.grant->resolve(header.extents, item.payload.runs);
     prefetch_blocks(item.payload);
-    if (header.seal && is_missing(item.payload, Access::write)) {
-      item.payload = {};
-      item.verdict = Code::invalid_argument;
-    }
     return {};
   }
 

@@ -188,8 +188,8 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
   }
 
   Status prepare(Item& item) {
-    if (item.out.payload.runs.empty()) RY_TRY(resolve(item));
-    if (item.route == GpuRoute::undecided) choose_route(item);
+    if (item.out.payload.runs.empty()) resolve(item);
+    if (item.route == GpuRoute::undecided) RY_TRY(choose_route(item));
     if (item.route == GpuRoute::undecided) return {};
     if (!item.ready && !item.packing) RY_TRY(find_slot(item));
     if (!item.packing) return {};
@@ -197,27 +197,27 @@ class SendingEnd final : public ChannelEnd, transport::ChunkSource {
     return {};
   }
 
-  Status resolve(Item& item) {
+  void resolve(Item& item) {
     transport::Payload& payload = item.out.payload;
     schedule::one_side(item.chunk->spans, schedule::Side::remote, item.out.header.extents);
     schedule::one_side(item.chunk->spans, schedule::Side::local, extents_);
     payload.grant->resolve(extents_, payload.runs);
     prefetch_blocks(payload);
-    if (item.steps.seal && is_missing(payload, Access::read))
-      return fail(Code::invalid_argument, "the local buffer is not readable host memory");
-    return {};
   }
 
   // Finds whether the chunk goes in place, unless the transport cannot tell yet.
-  void choose_route(Item& item) {
+  Status choose_route(Item& item) {
     const transport::Payload& payload = item.out.payload;
     item.route = item.out.pull ? GpuRoute::in_place : route_of(payload);
-    if (item.route == GpuRoute::undecided) return;
+    if (item.route == GpuRoute::undecided) return {};
     item.needs_slot = item.steps.seal || (item.route == GpuRoute::usual ? needs_slot(payload, setup_.rail.capabilities)
                                                                         : item.route != GpuRoute::in_place);
+    if ((item.needs_slot || item.steps.compress || item.worth_a_slot) && is_missing(payload, Access::read))
+      return fail(Code::invalid_argument, "the local buffer is not readable host memory");
     item.compress = item.steps.compress && may_shrink(payload);
-    item.worth_a_slot = item.worth_a_slot && !item.needs_slot && !item.compress && is_readable(payload);
+    item.worth_a_slot = item.worth_a_slot && !item.needs_slot && !item.compress;
     item.ready = item.out.pull || !(item.needs_slot || item.compress || item.worth_a_slot);
+    return {};
   }
 
   // A chunk that can go in place does so rather than wait.

@@ -38,7 +38,7 @@ Error malformed_encoding() { return fail(Code::protocol, "a compressed chunk is 
 bool may_shrink(const transport::Payload& payload) {
   if (payload.grant->layout().device() != kHost) return true;
   const memory::Pin pin = payload.grant->pin();
-  return pin && !is_missing(payload, Access::read) && codec::estimate_ratio(payload.runs) >= kLeastFactor;
+  return pin && codec::estimate_ratio(payload.runs) >= kLeastFactor;
 }
 
 Result<CodecState> PinnedCodecJob::poll() {

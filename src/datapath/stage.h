@@ -21,6 +21,7 @@
 namespace railyard::engine {
 
 /// Whether a sample of the payload says that encoding it is worth trying. Of GPU memory, only trying can tell.
+/// Ask is_missing() first.
 bool may_shrink(const transport::Payload& payload);
 
 /// A job of a GPU's codec, with the pin that it needs.

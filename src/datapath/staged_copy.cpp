@@ -1,78 +1,15 @@
 #include "datapath/staged_copy.h"
 
-#include <linux/futex.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#include <algorithm>
-#include <cerrno>
-
 #include "base/error.h"
-#include "base/units.h"
+#include "memory/page_probe.h"
 
 namespace railyard::engine {
-namespace {
-
-constexpr int kPopulateForReading = 22;  // MADV_POPULATE_READ, which older headers lack
-constexpr int kPopulateForWriting = 23;
-// More blocks than a socket call takes are copied unchecked on every path, since asking would cost more than copying.
-constexpr std::uint64_t kMostProbedBlocks = 1000;
-
-// These futex calls only read a word, or add 0 to it atomically. Unlike madvise(), they work on every kernel and on
-// memory that a driver has mapped.
-bool faults(const std::byte* address, Access access) {
-  const std::uintptr_t word = reinterpret_cast<std::uintptr_t>(address) & ~std::uintptr_t{3};
-  std::uint32_t unused = 0;
-  const long outcome = access == Access::read
-                           ? syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, nullptr, &unused, 0)
-                           : syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, nullptr, word,
-                                     FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0xfff));
-  return outcome < 0 && errno == EFAULT;
-}
-
-bool block_faults(std::byte* start, std::size_t bytes, Access access) {
-  const std::size_t page = getpagesize();
-  const std::size_t before = reinterpret_cast<std::uintptr_t>(start) % page;
-  const int advice = access == Access::read ? kPopulateForReading : kPopulateForWriting;
-  if (before + bytes > 2 * page && madvise(start - before, before + bytes, advice) == 0) return false;
-  for (std::size_t at = 0; at < before + bytes; at += page) {
-    if (faults(start - before + std::max(at, before), access)) return true;
-  }
-  return false;
-}
-
-}  // namespace
-
-bool is_readable(const transport::Payload& payload) {
-  const auto readable = [](const memory::Run& run, std::uint64_t block) {
-    std::byte* const start = run.address + block * run.stride;
-    const std::size_t before = reinterpret_cast<std::uintptr_t>(start) % getpagesize();
-    return madvise(start - before, before + run.bytes, kPopulateForReading) == 0;
-  };
-  const memory::Pin pin = payload.grant->pin();
-  const memory::Run& last = payload.runs.back();
-  const bool single = payload.runs.size() == 1 && last.count == 1;
-  return pin && readable(payload.runs.front(), 0) && (single || readable(last, last.count - 1));
-}
 
 bool is_missing(const transport::Payload& payload, Access access) {
-  if (payload.grant->layout().device() != kHost) return false;
+  const memory::Layout& layout = payload.grant->layout();
+  if (layout.device() != kHost) return false;
   const memory::Pin pin = payload.grant->pin();
-  if (!pin) return false;
-  std::uint64_t blocks = 0;
-  for (const memory::Run& run : payload.runs) blocks += run.count;
-  if (blocks > kMostProbedBlocks) {
-    const memory::Run& last = payload.runs.back();
-    return block_faults(payload.runs.front().address, payload.runs.front().bytes, access) ||
-           block_faults(last.address + (last.count - 1) * last.stride, last.bytes, access);
-  }
-  for (const memory::Run& run : payload.runs) {
-    for (std::uint64_t i = 0; i < run.count; i++) {
-      if (block_faults(run.address + i * run.stride, run.bytes, access)) return true;
-    }
-  }
-  return false;
+  return pin && !layout.pages().allows(payload.runs, access);
 }
 
 void prefetch_blocks(const transport::Payload& payload) {
@@ -82,14 +19,9 @@ void prefetch_blocks(const transport::Payload& payload) {
 
 bool needs_slot(const transport::Payload& payload, const transport::Capabilities& capabilities) {
   if (payload.grant->layout().device() != kHost && !capabilities.direct_device) return true;
-  constexpr std::uint64_t kFewBlocks = 4;
   std::uint64_t blocks = 0;
-  std::uint64_t bytes = 0;
-  for (const memory::Run& run : payload.runs) {
-    blocks += run.count;
-    bytes += run.count * run.bytes;
-  }
-  return blocks > capabilities.max_blocks || (blocks > kFewBlocks && bytes / blocks < capabilities.least_block_bytes);
+  for (const memory::Run& run : payload.runs) blocks += run.count;
+  return blocks > capabilities.max_blocks || memory::too_fine(payload.runs, capabilities.least_block_bytes);
 }
 
 StagedCopy::StagedCopy(transport::Payload blocks, std::byte* slot, Way way)

@@ -13,13 +13,7 @@ namespace railyard::engine {
 /// Whether the payload must pass through a slot on such a rail.
 bool needs_slot(const transport::Payload& payload, const transport::Capabilities& capabilities);
 
-/// Whether the kernel vouches that this process can copy the payload's first and last block of host memory without a
-/// crash. Asking about each block would cost more than the copy. Before Linux 5.14 it never does.
-bool is_readable(const transport::Payload& payload);
-
-/// Whether the kernel finds a page of the payload's host memory to be unmapped, or to forbid `access`. A
-/// socket would report that by itself, where a copy would crash. Of very many blocks, only the first and last are
-/// tried.
+/// Whether a page of the payload's host memory is unmapped, or forbids `access`. Ask before copying or coding it.
 bool is_missing(const transport::Payload& payload, Access access);
 
 /// Has the processor look up the pages of scattered host memory side by side, where a copy would wait for each in turn.

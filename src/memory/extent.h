@@ -36,4 +36,18 @@ inline std::optional<std::uint64_t> checked_size(const Extent& extent, std::uint
   return total;
 }
 
+/// Whether a chunk's blocks, as extents or runs, are too many and too small to be moved one by one.
+template <class Blocks>
+bool too_fine(const Blocks& blocks, std::uint64_t least_block_bytes) {
+  constexpr std::uint64_t kFewBlocks = 4;
+  std::uint64_t count = 0;
+  std::uint64_t bytes = 0;
+  for (const auto& block : blocks) {
+    count += block.count;
+    bytes += block.count * block.bytes;
+  }
+  // A chunk may begin and end within a block.
+  return count > kFewBlocks && bytes / (count - 2) < least_block_bytes;
+}
+
 }  // namespace railyard::memory

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "memory/driver_gate.h"
+#include "memory/page_probe.h"
 #include "railyard/limits.h"
 
 namespace railyard::memory {
@@ -33,6 +34,8 @@ Result<std::shared_ptr<Layout>> Layout::make(std::vector<Buffer> buffers) {
   }
   return layout;
 }
+
+Layout::Layout() : pages_(std::make_unique<PageProbe>(*this)) {}
 
 Layout::~Layout() { release_owners(); }
 

@@ -12,6 +12,8 @@
 
 namespace railyard::memory {
 
+class PageProbe;
+
 /// Segments laid end to end. Any thread may read it.
 class Layout {
  public:
@@ -24,6 +26,7 @@ class Layout {
   /// Fails unless all the buffers are in one place: the host, or one GPU.
   static Result<std::shared_ptr<Layout>> make(std::vector<Buffer> buffers);
 
+  Layout();
   ~Layout();
 
   std::uint64_t bytes() const { return bytes_; }
@@ -42,6 +45,8 @@ class Layout {
   const Segment* segment_at(std::uint64_t offset) const;
   /// Appends the runs of an extent that has passed checked_size().
   void resolve(Extent extent, std::vector<Run>& runs) const;
+  /// For host memory.
+  PageProbe& pages() const { return *pages_; }
 
   /// Gives up the buffers' owners. Call it once nothing touches the memory. While a stream is held, their deleters
   /// run on another thread, since one that frees GPU memory waits for that stream.
@@ -51,6 +56,7 @@ class Layout {
  private:
   std::vector<Segment> segments_;
   std::vector<std::shared_ptr<void>> owners_;
+  std::unique_ptr<PageProbe> pages_;
   std::uint64_t bytes_ = 0;
   int device_ = kHost;
   std::atomic<bool> released_ = false;

@@ -211,6 +211,25 @@ void fail_on_memory_that_is_not_there(const Config& config) {
       {.bytes = 4 * kKiB, .count = 128, .local_stride = 8 * kKiB, .remote_stride = 4 * kKiB}};
   EXPECT_TRUE(
       fails(outcome(pair.to_b.write(hole_here, there.descriptor(), blocks)), Code::invalid_argument, "local buffer"));
+  // Thousands of small blocks are packed. They lie close together or pages apart, and one page among them is bad.
+  for (const std::uint64_t stride : {128, 8192}) {
+    constexpr std::uint64_t kBlocks = 2048;
+    const auto with_a_page = [&](int protection) {
+      const Buffer buffer = mapped(kBlocks * stride);
+      EXPECT_EQ(mprotect(static_cast<char*>(buffer.data) + 128 * kKiB, getpagesize(), protection), 0);
+      return buffer;
+    };
+    const std::vector<Span> small{{.bytes = 64, .count = kBlocks, .local_stride = stride, .remote_stride = stride}};
+    const Region gap = must(pair.a.register_memory(with_a_page(PROT_NONE)));
+    const Region source = must(pair.a.register_memory(with_a_page(PROT_READ)));
+    const Region whole = must(pair.b.register_memory(mapped(kBlocks * stride)));
+    EXPECT_TRUE(
+        fails(outcome(pair.to_b.write(gap, whole.descriptor(), small)), Code::invalid_argument, "local buffer"));
+    finish(pair.to_b.write(source, whole.descriptor(), small));
+    // That a page could be read says nothing about writing it.
+    EXPECT_TRUE(
+        fails(outcome(pair.to_a.write(whole, source.descriptor(), small)), Code::invalid_argument, "peer's buffer"));
+  }
   finish(pair.to_b.write(here, there.descriptor()));
   EXPECT_EQ(pair.to_b.stats().rails.at(0).failures, 0U);
 }

@@ -24,20 +24,6 @@ inline constexpr std::uint64_t kSmallGpuBytes = 64 * kKiB;
 /// A NIC takes about 200 ns for each operation, in which 400 Gb/s move 10 KB. Smaller blocks are gathered by a kernel.
 inline constexpr std::uint64_t kLeastGpuBlockBytes = 16 * kKiB;
 
-/// Whether blocks are too many and too small for an operation each. `Blocks` are extents or runs.
-template <class Blocks>
-bool too_fine(const Blocks& blocks, std::uint64_t least_block_bytes) {
-  constexpr std::uint64_t kFewBlocks = 4;
-  std::uint64_t count = 0;
-  std::uint64_t bytes = 0;
-  for (const auto& block : blocks) {
-    count += block.count;
-    bytes += block.count * block.bytes;
-  }
-  // A chunk may begin and end within a block.
-  return count > kFewBlocks && bytes / (count - 2) < least_block_bytes;
-}
-
 /// As Channel::route_gpu_memory(), for either end. `in_place` says whether the payload's shape allows that.
 GpuRoute choose_gpu_route(Nic& nic, const Payload& payload, bool in_place);
 

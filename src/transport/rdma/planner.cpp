@@ -69,7 +69,8 @@ Status Planner::answered(Answer answer) {
 bool Planner::worth_a_window(const Outgoing& chunk) const {
   const bool to_gpu = chunk.remote_device != kHost;
   if (chunk.into_view || chunk.single_use || (to_gpu && !setup_.peer_takes_gpu_memory)) return false;
-  return !too_fine(chunk.header.extents, to_gpu ? kLeastGpuBlockBytes : setup_.nic.domain().traits().least_block_bytes);
+  return !memory::too_fine(chunk.header.extents,
+                           to_gpu ? kLeastGpuBlockBytes : setup_.nic.domain().traits().least_block_bytes);
 }
 
 Planner::Route Planner::route_remote(const Outgoing& chunk, Port& port, ChunkPlan& plan) {

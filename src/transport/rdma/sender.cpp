@@ -23,7 +23,7 @@ class RdmaSender final : public Sender {
   explicit RdmaSender(const SenderSetup& setup) : setup_(setup) {}
 
   GpuRoute route_gpu_memory(const Payload& payload) override {
-    return choose_gpu_route(setup_.nic, payload, !too_fine(payload.runs, kLeastGpuBlockBytes));
+    return choose_gpu_route(setup_.nic, payload, !memory::too_fine(payload.runs, kLeastGpuBlockBytes));
   }
 
   Stopping stop() override {

@@ -1,0 +1,110 @@
+#include "memory/page_probe.h"
+
+#include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+#include <utility>
+
+namespace railyard::memory {
+namespace {
+
+constexpr int kPopulateForReading = 22;  // MADV_POPULATE_READ, which older headers lack
+constexpr int kPopulateForWriting = 23;
+constexpr std::size_t kPagesInAWord = 32;
+
+std::uintptr_t page_of(const std::byte* address) {
+  static const int shift = std::countr_zero(static_cast<unsigned>(getpagesize()));
+  return reinterpret_cast<std::uintptr_t>(address) >> shift;
+}
+
+// These futex calls only read a word, or add 0 to it atomically. Unlike madvise(), they work on every kernel and on
+// memory that a driver has mapped.
+bool word_faults(const std::byte* address, Access access) {
+  const std::uintptr_t word = reinterpret_cast<std::uintptr_t>(address) & ~std::uintptr_t{3};
+  std::uint32_t unused = 0;
+  const long outcome = access == Access::read
+                           ? syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, nullptr, &unused, 0)
+                           : syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, nullptr, word,
+                                     FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0xfff));
+  return outcome < 0 && errno == EFAULT;
+}
+
+bool block_faults(std::byte* start, std::size_t bytes, Access access) {
+  const std::size_t page = getpagesize();
+  const std::size_t before = reinterpret_cast<std::uintptr_t>(start) % page;
+  const int advice = access == Access::read ? kPopulateForReading : kPopulateForWriting;
+  if (before + bytes > 2 * page && madvise(start - before, before + bytes, advice) == 0) return false;
+  for (std::size_t at = 0; at < before + bytes; at += page) {
+    if (word_faults(start - before + std::max(at, before), access)) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+bool PageProbe::allows(std::span<const Run> runs, Access access) {
+  if (runs.empty()) return true;
+  const Run& first = runs.front();
+  const Run& last = runs.back();
+  if (block_faults(first.address, first.bytes, access)) return false;
+  if (runs.size() == 1 && first.count == 1) return true;
+  if (block_faults(last.address + (last.count - 1) * last.stride, last.bytes, access)) return false;
+  if (runs.size() == 2 && first.count == 1 && last.count == 1) return true;
+
+  std::call_once(numbered_, [this] { number_pages(); });
+  auto range = ranges_.begin();
+  for (const Run& run : runs) {
+    const std::uintptr_t page = page_of(run.address);
+    if (page < range->first || page >= range->end)
+      range = std::ranges::upper_bound(ranges_, page, {}, &Range::first) - 1;
+    if (!allows_run(run, *range, access)) return false;
+  }
+  return true;
+}
+
+void PageProbe::number_pages() {
+  std::vector<Range> segments;
+  for (const Layout::Segment& segment : layout_.segments())
+    segments.push_back({page_of(segment.address), page_of(segment.address + segment.bytes - 1) + 1});
+  std::ranges::sort(segments, {}, &Range::first);
+  std::vector<Range> ranges;
+  for (const Range& segment : segments) {
+    if (ranges.empty() || segment.first > ranges.back().end) ranges.push_back(segment);
+    ranges.back().end = std::max(ranges.back().end, segment.end);
+  }
+  std::size_t pages = 0;
+  for (Range& range : ranges) {
+    range.index = pages;
+    pages += range.end - range.first;
+  }
+  passed_ = std::vector<std::atomic<std::uint64_t>>(pages / kPagesInAWord + 1);
+  ranges_ = std::move(ranges);
+}
+
+bool PageProbe::allows_run(const Run& run, const Range& range, Access access) {
+  // Blocks that are less than a page apart leave no page untouched between them.
+  constexpr std::uint64_t kSmallestPageBytes = 4096;
+  const bool dense = run.stride < run.bytes + kSmallestPageBytes;
+  const std::uint64_t bytes = dense ? (run.count - 1) * run.stride + run.bytes : run.bytes;
+  const std::uint64_t first_bit = access == Access::read ? 1 : 2;
+  for (std::uint64_t i = 0; i < (dense ? 1 : run.count); i++) {
+    std::byte* const block = run.address + i * run.stride;
+    const std::size_t end = range.index + page_of(block + bytes - 1) + 1 - range.first;
+    bool asked = false;
+    for (std::size_t index = range.index + page_of(block) - range.first; index < end; index++) {
+      std::atomic<std::uint64_t>& word = passed_[index / kPagesInAWord];
+      const std::uint64_t bit = first_bit << (2 * (index % kPagesInAWord));
+      if ((word.load(std::memory_order_relaxed) & bit) != 0) continue;
+      if (!std::exchange(asked, true) && block_faults(block, bytes, access)) return false;
+      word.fetch_or(bit, std::memory_order_relaxed);
+    }
+  }
+  return true;
+}
+
+}  // namespace railyard::memory
