@@ -10,6 +10,7 @@
 #include "base/random.h"
 #include "transport/netplugin/fragments.h"
 #include "transport/netplugin/host_checksums.h"
+#include "transport/netplugin/listener_sockets.h"
 #include "transport/netplugin/setup_turn.h"
 
 namespace railyard::transport::netplugin {
@@ -59,6 +60,7 @@ Connection::Connection(std::shared_ptr<Context> context, Route route, Role role)
     : context_(std::move(context)), route_(std::move(route)), role_(role), gpu_(choose_gpu()) {}
 
 Connection::~Connection() {
+  if (route_.local.unpacks) role_ == Role::receiver ? abort_accept() : await_setup();
   // A checksum touches no user's memory, so no fence waits for it, but it may still be reading the plugin's.
   for (auto& [device, stage] : stages_) stage.checksums.reset();
   Plugin& plugin = context_->plugin;
@@ -70,12 +72,37 @@ Connection::~Connection() {
     if (comm_ != nullptr && role_ == Role::receiver && !plugin.close_receiver(comm_)) {
       for (const auto& [device, stage] : stages_) context_->rings->retire(stage.ring);
     }
-    // TCPX cannot cancel an accept, and its thread would go on to use the freed listener.
-    if (listener_ != nullptr && !(accepting_ && unpacks())) plugin.close_listener(listener_);
+    // A thread of TCPX that is still accepting would go on to use the freed listener.
+    if (listener_ != nullptr && !(under_way_ && unpacks())) plugin.close_listener(listener_);
     return Status();
   };
   if (comm_ == nullptr && listener_ == nullptr) return;
   if (!set_up(gpu_, close)) (void)set_up(kHost, close);
+}
+
+// It leaves a connection that has opened after all, or an accept that will not end, to the destructor.
+void Connection::abort_accept() {
+  if (under_way_) (void)try_accept();
+  if (listener_ == nullptr || comm_ != nullptr) return;
+  const ListenerSockets sockets(handle_);
+  sockets.shut_down();
+  await_setup();
+  if (under_way_ || comm_ != nullptr) return;
+  const auto close = [this] {
+    context_->plugin.close_listener(std::exchange(listener_, nullptr));
+    return Status();
+  };
+  if (set_up(gpu_, close)) sockets.close_leftovers();
+}
+
+// TCPX frees what it keeps for an accept or connect only in the call that reports the outcome. A connect ends when the
+// peer aborts its accept.
+void Connection::await_setup() {
+  const Time deadline = Clock::now() + std::chrono::seconds(30);
+  while (under_way_ && Clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    (void)(role_ == Role::receiver ? try_accept() : try_connect());
+  }
 }
 
 // A sender takes a GPU that the engine already uses, one of the NIC's own if it can.
@@ -100,7 +127,16 @@ Status Connection::listen() {
 
 Status Connection::try_connect() {
   const auto connect = [&] { return context_->plugin.connect(route_.local.index, handle_, device_handle_); };
+  under_way_ = false;
   RY_ASSIGN(comm_, set_up(gpu_, connect));
+  under_way_ = comm_ == nullptr;
+  return {};
+}
+
+Status Connection::try_accept() {
+  under_way_ = false;
+  RY_ASSIGN(comm_, set_up(gpu_, [&] { return context_->plugin.accept(listener_, device_handle_); }));
+  under_way_ = comm_ == nullptr;
   return {};
 }
 
@@ -120,10 +156,8 @@ Status Connection::finish_dialling() {
 
 Status Connection::accept() {
   const auto accepted = [&]() -> Result<bool> {
-    accepting_ = false;
-    RY_ASSIGN(comm_, set_up(gpu_, [&] { return context_->plugin.accept(listener_, device_handle_); }));
-    accepting_ = comm_ == nullptr;
-    return !accepting_;
+    RY_TRY(try_accept());
+    return comm_ != nullptr;
   };
   RY_TRY(poll("the net plugin to accept", accepted));
   if (unpacks()) RY_TRY(find_bounce_buffer());

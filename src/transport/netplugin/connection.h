@@ -77,6 +77,9 @@ class Connection {
   auto set_up(int gpu, Work work) const -> decltype(work());
   int choose_gpu() const;
   Status try_connect();
+  Status try_accept();
+  void abort_accept();
+  void await_setup();
   Status find_bounce_buffer();
   Status fill_stage(Stage& stage);
   Status poll(const char* waiting_for, const std::function<Result<bool>()>& attempt) const;
@@ -91,7 +94,7 @@ class Connection {
   abi::Handle handle_;
   abi::DeviceHandle device_handle_;
   Listener listener_ = nullptr;
-  bool accepting_ = false;
+  bool under_way_ = false;  // the last call of accept or connect said "not yet"
   Comm comm_ = nullptr;
   std::map<int, Stage> stages_;
   abi::UnpackHandle unpack_{};

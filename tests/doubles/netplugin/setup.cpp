@@ -67,6 +67,8 @@ bool becomes(const Fd& socket, short event, int timeout_ms) {
   return poll(&watched, 1, timeout_ms) > 0;
 }
 
+bool is_shut_down(const Fd& socket) { return becomes(socket, POLLRDHUP, 0); }
+
 int current_gpu() { return state().unpacks() ? state().settings.devices().current().value_or(kHost) : kHost; }
 
 Outcome check_start(int nic) {
@@ -115,14 +117,17 @@ Outcome connect_to(int nic, void* handle, void** comm) {
   Dialler& dialler = *given.dialler;
   if (dialler.handle != handle) return violation("connect was retried with a copy of the handle");
   if (dialler.gpu != current_gpu()) return violation("connect was retried on another GPU");
-  if (state().is_silent(nic) || !becomes(dialler.socket, POLLOUT, 0)) return Outcome::success;
+  const bool broken = is_shut_down(dialler.socket);
+  if (!broken && (state().is_silent(nic) || !becomes(dialler.socket, POLLOUT, 0))) return Outcome::success;
   given.spent = true;
   Fd socket = std::move(dialler.socket);
   int error = 0;
   socklen_t length = sizeof error;
   getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &length);
-  errno = error;
-  if (error != 0) return socket_failure("connecting");
+  if (error != 0 || broken) {
+    errno = error != 0 ? error : ECONNABORTED;
+    return socket_failure("connecting");
+  }
   *comm = new Comm(std::move(socket), nic, dialler.gpu, true);
   return Outcome::success;
 }
@@ -135,10 +140,16 @@ Outcome accept_on(void* listener, void** comm, abi::DeviceHandle** device) {
   if (state().unpacks() && (device == nullptr || *device == nullptr))
     return violation("accept without a device handle");
   if (!std::exchange(own.under_way, true)) state().accepts_under_way++;
-  if (!try_accept(own)) return Outcome::success;
+  const bool broken = is_shut_down(own.socket);
+  if (!broken && !try_accept(own)) return Outcome::success;
   own.under_way = false;
   own.spent = true;
   state().accepts_under_way--;
+  if (broken) {
+    keep(std::move(own.accepted));  // TCPX closes no socket of an accept that has failed.
+    errno = EINVAL;
+    return socket_failure("accepting");
+  }
   if (char early = 0; recv(own.accepted.get(), &early, 1, MSG_PEEK) > 0) {
     return violation("bytes were sent before accept had finished");
   }

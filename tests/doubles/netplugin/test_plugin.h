@@ -21,8 +21,8 @@ class TestPlugin {
   const std::string& path() const { return path_; }
   plugin::Control* operator->() const { return control_; }
   std::vector<std::string> violations() const;
-  /// Whether nothing is open but the listeners of unfinished accepts, which cannot be closed.
-  bool is_closed() const { return control_->open_objects == control_->accepts_under_way; }
+  /// Whether nothing is open any more.
+  bool is_closed() const { return control_->open_objects == 0; }
 
  private:
   std::string path_;

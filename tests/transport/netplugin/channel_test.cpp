@@ -1,4 +1,6 @@
 // The two ends of one channel, with the test carrying their notes.
+#include <filesystem>
+
 #include "base/error.h"
 #include "doubles/fake_devices.h"
 #include "doubles/netplugin/test_plugin.h"
@@ -34,7 +36,8 @@ struct NoteKeeper final : ChunkSource, ChunkSink {
 
 class PluginChannelTest : public ::testing::Test {
  protected:
-  explicit PluginChannelTest(Duration setup = std::chrono::seconds(30)) : setup_limit(setup) {}
+  explicit PluginChannelTest(Duration setup = std::chrono::seconds(30), test::plugin::Settings settings = {})
+      : setup_limit(setup), library(7, std::move(settings)) {}
 
   Status step() {
     RY_TRY(sender->pump(near, {}));
@@ -68,8 +71,8 @@ class PluginChannelTest : public ::testing::Test {
   const Rail rail = must(transport->pair({.same_network = true, .offer = transport->offer()})).at(0);
   NoteKeeper near;
   NoteKeeper far;
-  const std::unique_ptr<Sender> sender = must(transport->make_sender({rail}));
-  const std::unique_ptr<Receiver> receiver = must(transport->make_receiver({rail}));
+  std::unique_ptr<Sender> sender = must(transport->make_sender({rail}));
+  std::unique_ptr<Receiver> receiver = must(transport->make_receiver({rail}));
 };
 
 TEST_F(PluginChannelTest, AReceiveWhoseBytesNeverComeHasADeadline) {
@@ -86,6 +89,57 @@ class ImpatientPluginChannelTest : public PluginChannelTest {
 TEST_F(ImpatientPluginChannelTest, SettingUpHasADeadline) {
   library->silent_nics = 1;
   EXPECT_TRUE(fails(first_failure(), Code::unreachable, "waited 0.1 s for the net plugin to"));
+}
+
+std::size_t open_sockets() {
+  std::size_t sockets = 0;
+  std::error_code closed_meanwhile;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd"))
+    sockets += entry.is_socket(closed_meanwhile) ? 1 : 0;
+  return sockets;
+}
+
+// The accept takes its socket and then waits for ever, as TCPX's does when only its control network works.
+class StuckPluginChannelTest : public PluginChannelTest {
+ protected:
+  StuckPluginChannelTest()
+      : PluginChannelTest(std::chrono::milliseconds(100), {.accept_delay = std::chrono::hours(1)}) {}
+
+  void give_up() {
+    EXPECT_TRUE(fails(first_failure(), Code::unreachable, "waited 0.1 s"));
+    sender.reset();
+    receiver.reset();
+    near.notes.clear();
+    far.notes.clear();
+    EXPECT_TRUE(comes_true([&] { return library.is_closed(); }));
+    EXPECT_EQ(library->accepts_under_way, 0);
+  }
+};
+
+TEST_F(StuckPluginChannelTest, ASetUpThatIsGivenUpLeavesNoThreadAndNoSocket) {
+  give_up();
+  const std::size_t before = open_sockets();
+  for (const std::uint32_t silent : {0, 1, 0, 1}) {
+    library->silent_nics = silent;
+    sender = must(transport->make_sender({rail}));
+    receiver = must(transport->make_receiver({rail}));
+    give_up();
+  }
+  EXPECT_TRUE(comes_true([&] { return open_sockets() <= before; }));
+  EXPECT_TRUE(library.violations().empty());
+}
+
+TEST(PluginChunks, StayFarBelowTheFragmentsAtWhichTcpxEndsTheProcess) {
+  const test::FakeDevices gpus;
+  const test::TestPlugin library;
+  const memory::KeyTable keys;
+  const auto transport = must(open({.keys = keys,
+                                    .chunk_bytes = 4 << 20,
+                                    .net_plugin = library.path(),
+                                    .net_plugin_chunk_bytes = 4 << 20,
+                                    .forced = true}));
+  const Rail rail = must(transport->pair({.same_network = true, .offer = transport->offer()})).at(0);
+  EXPECT_EQ(rail.capabilities.chunk_bytes, 2048U * 256);
 }
 
 TEST_F(PluginChannelTest, NotesOutOfTurnAreRefused) {
