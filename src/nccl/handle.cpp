@@ -60,9 +60,14 @@ Handle make_handle(const wire::Ticket& ticket, const std::vector<std::string>& i
 
 Result<Invitation> parse_handle(const Handle& handle, const std::optional<wire::Secret>& key_secret, bool only_key) {
   const std::string_view bytes(reinterpret_cast<const char*>(handle.bytes.data()), handle.bytes.size());
+  if (!bytes.starts_with(kHandleMagic.substr(0, kHandleMagic.size() - 1))) {
+    return fail(Code::invalid_argument,
+                "another rank does not use the railyard plugin. Either the plugin stood aside there for a faster path "
+                "that this node lacks, or it was not loaded: set NCCL_NET=railyard and the same NCCL_NET_PLUGIN on "
+                "every node");
+  }
   const Error foreign{Code::invalid_argument,
-                      "the other rank does not run this release of the railyard plugin: give every rank the same "
-                      "NCCL_NET_PLUGIN, and see whether the plugin stood aside there"};
+                      "another rank runs a different release of the railyard plugin: install the same on every node"};
   if (!bytes.starts_with(kHandleMagic)) return foreign;
   const auto contents =
       wire::decode<Contents>(bytes.substr(kHandleMagic.size() + 1, handle.bytes[kHandleMagic.size()]));

@@ -123,7 +123,11 @@ std::unique_ptr<Listener> Network::listen(abi::Handle& handle) {
 }
 
 Result<std::unique_ptr<Sender>> Network::connect(const abi::Handle& handle) {
-  RY_ASSIGN(const Invitation invitation, parse_handle(handle, key_secret_, encrypted_));
+  const Result<Invitation> parsed = parse_handle(handle, key_secret_, encrypted_);
+  // Without NCCL_DEBUG, the ranks of a job whose nodes disagree might fail with only an error code.
+  if (!parsed && !told_of_mismatch_.exchange(true))
+    log(LogLevel::error, "the NCCL plugin cannot connect: {}", parsed.error().message);
+  RY_ASSIGN(const Invitation invitation, parsed);
   const std::lock_guard lock(mutex_);
   auto attempt = attempts_.find(invitation.connection);
   if (attempt == attempts_.end()) {

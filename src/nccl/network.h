@@ -3,6 +3,7 @@
 // It lives until the process exits. NCCL may close the library and open it again, and finds the same engine.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -69,6 +70,7 @@ class Network {
   std::vector<std::string> handle_interfaces_;
   Mailboxes mailboxes_{engine_};
 
+  std::atomic<bool> told_of_mismatch_ = false;
   std::mutex mutex_;
   std::map<std::uint64_t, Attempt> attempts_;  // by connection
 };

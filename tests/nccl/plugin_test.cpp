@@ -1,5 +1,6 @@
 // The plugin on loopback, called as NCCL calls it.
 #include <dlfcn.h>
+#include <netinet/in.h>
 
 #include <future>
 #include <numeric>
@@ -209,10 +210,30 @@ TEST_F(NcclPlugin, AMessageLargerThanItsReceiveFailsBothEndsAndWritesNothing) {
   }
 }
 
+TEST_F(NcclPlugin, ARankThatStoodAsideFailsTheFirstConnectWithTheRemedy) {
+  Net& net = new_rank();
+  // The handles of NCCL's verbs and sockets begin with the listener's address.
+  const sockaddr_in listener{.sin_family = AF_INET, .sin_port = htons(9), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  abi::Handle foreign;
+  std::memcpy(foreign.bytes.data(), &listener, sizeof listener);
+  ::testing::internal::CaptureStderr();
+  for (const char* words : {"stood aside", "NCCL_NET=railyard"})
+    EXPECT_TRUE(fails_with(Outcome::invalid_argument, words, [&] { net.connect(foreign); }));
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(), ::testing::HasSubstr("NCCL_NET=railyard"));
+
+  // NCCL refuses an address of an unknown family, so that rank fails at once on a handle of ours too.
+  abi::Handle own;
+  void* const listening = net.listen(own);
+  sa_family_t family = 0;
+  std::memcpy(&family, own.bytes.data(), sizeof family);
+  EXPECT_GT(family, AF_MAX);
+  own.bytes[3]++;
+  EXPECT_TRUE(fails_with(Outcome::invalid_argument, "different release", [&] { net.connect(own); }));
+  net.close_listen(listening);
+}
+
 TEST_F(NcclPlugin, WrongArgumentsAreRefusedByName) {
   Net& net = new_rank();
-  abi::Handle of_nccls_sockets;
-  EXPECT_TRUE(fails_with(Outcome::invalid_argument, "same NCCL_NET_PLUGIN", [&] { net.connect(of_nccls_sockets); }));
   const Connected ends = connect(net, net);
   Endpoint out(net, ends.sender, true, kLarge);
   Endpoint in(net, ends.receiver, false, kLarge);
