@@ -1,6 +1,12 @@
 // Which ports become rails, how they are addressed, and what is said of the others.
 #include "transport/rdma/ports.h"
 
+#include <net/if.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/socket.h>
+
 #include "transport/rdma/on_verbs.h"
 #include "transport/verbs/settings.h"
 
@@ -25,6 +31,42 @@ class VerbsPorts : public OnVerbs {
     return lines;
   }
 };
+
+// Gives this thread a network of only loopback, and a boot ID that differs at each reading. So each engine that it
+// makes takes the others for other machines.
+bool isolate_this_thread() {
+  if (unshare(CLONE_NEWNET | CLONE_NEWNS) != 0 || mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0)
+    return false;
+  ifreq loopback{};
+  std::ranges::copy(std::string_view("lo"), loopback.ifr_name);
+  loopback.ifr_flags = IFF_UP;
+  return ioctl(Fd(socket(AF_INET, SOCK_DGRAM, 0)).get(), SIOCSIFFLAGS, &loopback) == 0 &&
+         mount("/proc/sys/kernel/random/uuid", "/proc/sys/kernel/random/boot_id", nullptr, MS_BIND, nullptr) == 0;
+}
+
+TEST_F(VerbsPorts, AnotherMachineThatRdmaCannotReachIsWarnedOfOnceForEachReason) {
+  install();
+  static constexpr const char* kKey = "a key that the engines of this test share";
+  const auto meet = [](const Engine& engine, const char* name, const char* transport) {
+    const Engine other = make_engine(name, {.key = kKey, .transport = transport});
+    finish(must(engine.connect(fmt::format("127.0.0.1:{}", other.port()), kPatience)).notify("hello"));
+  };
+  meet(make_engine("a", {.key = kKey, .transport = "auto"}), "neighbour", "tcp");
+  EXPECT_THAT(warnings(), IsEmpty());
+
+  bool isolated = false;
+  std::jthread([&] {
+    isolated = isolate_this_thread();
+    if (!isolated) return;
+    const Engine engine = make_engine("a", {.key = kKey, .transport = "auto"});
+    meet(engine, "with-rdma", "auto");
+    meet(engine, "without-rdma", "tcp");
+    meet(engine, "likewise", "tcp");
+  }).join();
+  if (!isolated) GTEST_SKIP() << "making namespaces needs root";
+  EXPECT_THAT(warnings(), ElementsAre(HasSubstr("carry nothing to without-rdma, since the verbs transport cannot be "
+                                                "used: the peer does not offer it")));
+}
 
 TEST_F(VerbsPorts, RoceGoesByItsRoutableGid) {
   install({.roce = true});
