@@ -19,9 +19,10 @@ void prefetch_blocks(const transport::Payload& payload) {
 
 bool needs_slot(const transport::Payload& payload, const transport::Capabilities& capabilities) {
   if (payload.grant->layout().device() != kHost && !capabilities.direct_device) return true;
+  if (memory::too_fine(payload.runs, capabilities.least_block_bytes)) return true;
   std::uint64_t blocks = 0;
   for (const memory::Run& run : payload.runs) blocks += run.count;
-  return blocks > capabilities.max_blocks || memory::too_fine(payload.runs, capabilities.least_block_bytes);
+  return blocks > capabilities.max_blocks;
 }
 
 StagedCopy::StagedCopy(transport::Payload blocks, std::byte* slot, Way way)

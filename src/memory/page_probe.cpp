@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <bit>
 #include <cerrno>
 #include <utility>
 
@@ -15,11 +14,14 @@ namespace {
 
 constexpr int kPopulateForReading = 22;  // MADV_POPULATE_READ, which older headers lack
 constexpr int kPopulateForWriting = 23;
+// The smallest page in use. A larger one is remembered as several.
+constexpr std::size_t kPageBytes = 4096;
 constexpr std::size_t kPagesInAWord = 32;
 
-std::uintptr_t page_of(const std::byte* address) {
-  static const int shift = std::countr_zero(static_cast<unsigned>(getpagesize()));
-  return reinterpret_cast<std::uintptr_t>(address) >> shift;
+std::uintptr_t page_of(const std::byte* address) { return reinterpret_cast<std::uintptr_t>(address) / kPageBytes; }
+
+std::uint64_t bit_of(std::size_t index, Access access) {
+  return std::uint64_t{access == Access::read ? 1U : 2U} << (2 * (index % kPagesInAWord));
 }
 
 // These futex calls only read a word, or add 0 to it atomically. Unlike madvise(), they work on every kernel and on
@@ -57,11 +59,14 @@ bool PageProbe::allows(std::span<const Run> runs, Access access) {
   if (runs.size() == 2 && first.count == 1 && last.count == 1) return true;
 
   std::call_once(numbered_, [this] { number_pages(); });
+  if (unpassed(access).load(std::memory_order_relaxed) == 0) return true;
   auto range = ranges_.begin();
   for (const Run& run : runs) {
     const std::uintptr_t page = page_of(run.address);
     if (page < range->first || page >= range->end)
       range = std::ranges::upper_bound(ranges_, page, {}, &Range::first) - 1;
+    const bool on_one_page = run.count == 1 && page_of(run.address + run.bytes - 1) == page;
+    if (on_one_page && has_passed(range->index + page - range->first, access)) continue;
     if (!allows_run(run, *range, access)) return false;
   }
   return true;
@@ -84,24 +89,26 @@ void PageProbe::number_pages() {
   }
   passed_ = std::vector<std::atomic<std::uint64_t>>(pages / kPagesInAWord + 1);
   ranges_ = std::move(ranges);
+  unpassed(Access::read) = unpassed(Access::write) = pages;
+}
+
+bool PageProbe::has_passed(std::size_t index, Access access) const {
+  return (passed_[index / kPagesInAWord].load(std::memory_order_relaxed) & bit_of(index, access)) != 0;
 }
 
 bool PageProbe::allows_run(const Run& run, const Range& range, Access access) {
   // Blocks that are less than a page apart leave no page untouched between them.
-  constexpr std::uint64_t kSmallestPageBytes = 4096;
-  const bool dense = run.stride < run.bytes + kSmallestPageBytes;
+  const bool dense = run.stride < run.bytes + kPageBytes;
   const std::uint64_t bytes = dense ? (run.count - 1) * run.stride + run.bytes : run.bytes;
-  const std::uint64_t first_bit = access == Access::read ? 1 : 2;
   for (std::uint64_t i = 0; i < (dense ? 1 : run.count); i++) {
     std::byte* const block = run.address + i * run.stride;
     const std::size_t end = range.index + page_of(block + bytes - 1) + 1 - range.first;
     bool asked = false;
     for (std::size_t index = range.index + page_of(block) - range.first; index < end; index++) {
-      std::atomic<std::uint64_t>& word = passed_[index / kPagesInAWord];
-      const std::uint64_t bit = first_bit << (2 * (index % kPagesInAWord));
-      if ((word.load(std::memory_order_relaxed) & bit) != 0) continue;
+      if (has_passed(index, access)) continue;
       if (!std::exchange(asked, true) && block_faults(block, bytes, access)) return false;
-      word.fetch_or(bit, std::memory_order_relaxed);
+      const std::uint64_t bit = bit_of(index, access);
+      if ((passed_[index / kPagesInAWord].fetch_or(bit) & bit) == 0) unpassed(access)--;
     }
   }
   return true;

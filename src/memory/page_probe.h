@@ -6,6 +6,7 @@
 // once is remembered for as long as its region lives.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <mutex>
@@ -35,12 +36,15 @@ class PageProbe {
   };
 
   void number_pages();
+  bool has_passed(std::size_t index, Access access) const;
+  std::atomic<std::size_t>& unpassed(Access access) { return unpassed_[access == Access::read ? 0 : 1]; }
   bool allows_run(const Run& run, const Range& range, Access access);
 
   const Layout& layout_;
   std::once_flag numbered_;
-  std::vector<Range> ranges_;                       // ascending, and apart
-  std::vector<std::atomic<std::uint64_t>> passed_;  // two bits for each page: read and write
+  std::vector<Range> ranges_;                           // ascending, and apart
+  std::vector<std::atomic<std::uint64_t>> passed_;      // two bits for each page: read and write
+  std::array<std::atomic<std::size_t>, 2> unpassed_{};  // how many pages lack each bit
 };
 
 }  // namespace railyard::memory
