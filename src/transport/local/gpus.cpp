@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "memory/driver_gate.h"
 #include "transport/local/sockets.h"
 
 namespace railyard::transport::local {
@@ -62,6 +63,12 @@ Gpus::Mapping Gpus::map(int ordinal, memory::Share share, std::uint64_t bytes, b
 
 Result<memory::Allocation> Gpus::map_now(int ordinal, const memory::Share& share, std::uint64_t bytes, bool from_here) {
   RY_ASSIGN(memory::Sharing* const reader, sharing(ordinal));
+  if (const std::uint64_t waiting = *put_off_bytes_;
+      waiting > most_put_off_bytes_ && !memory::DriverGate::instance().try_pass()) {
+    return fail(Code::unavailable,
+                "{} of mappings cannot be closed until no stream of the receiver waits for a transfer",
+                format_size(waiting));
+  }
   auto mapped = reader->map(share, bytes, from_here);
   if (!mapped) {
     RY_TRY(check_descriptor_left("mapping the peer's GPU memory"));
@@ -71,8 +78,15 @@ Result<memory::Allocation> Gpus::map_now(int ordinal, const memory::Share& share
   }
   RY_ASSIGN(memory::Allocation mapping, std::move(mapped));
   std::byte* const address = mapping.get();
-  return memory::Allocation(address, [this, mapping = std::move(mapping)](std::byte*) mutable {
-    unmapping_.add([mapping = std::move(mapping)]() mutable { mapping.reset(); });
+  const std::uint64_t kept = from_here ? 0 : bytes;
+  return memory::Allocation(address, [this, kept, mapping = std::move(mapping)](std::byte*) mutable {
+    *put_off_bytes_ += kept;
+    unmapping_.add([kept, put_off = put_off_bytes_, mapping = std::move(mapping)]() mutable {
+      memory::DriverGate::instance().run_between_holds([kept, put_off, mapping = std::move(mapping)]() mutable {
+        mapping.reset();
+        *put_off -= kept;
+      });
+    });
   });
 }
 

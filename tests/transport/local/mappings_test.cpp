@@ -2,7 +2,9 @@
 #include <gmock/gmock.h>
 
 #include "doubles/fake_devices.h"
+#include "memory/driver_gate.h"
 #include "transport/local/apart.h"
+#include "transport/local/gpus.h"
 
 namespace railyard::test {
 namespace {
@@ -39,6 +41,26 @@ class LocalMappings : public ::testing::Test {
 };
 
 }  // namespace
+
+TEST(LocalUnmapping, AStreamThatStaysHeldKeepsOnlySoMuchOfThePeersMemory) {
+  constexpr std::size_t kBytes = 1 << 20;
+  FakeDevices devices;
+  transport::local::Gpus gpus(/*most_put_off_bytes=*/2 * kBytes);
+  must(gpus.prepare(0));
+  const auto map_and_drop = [&] {
+    const Block block(0, std::string(kBytes, '.'));
+    memory::Sharing& sharing = *must(gpus.sharing(0));
+    memory::Share share = must(sharing.share(must(sharing.locate(block.memory().get())), std::nullopt));
+    const auto mapping = gpus.map(0, std::move(share), kBytes, /*from_here=*/false).get();
+    return mapping ? Status() : Status(mapping.error());
+  };
+  auto hold = memory::DriverGate::instance().begin_hold();
+  for (int i = 0; i < 3; i++) EXPECT_TRUE(map_and_drop());
+  EXPECT_TRUE(fails(map_and_drop(), Code::unavailable, "cannot be closed"));
+  hold.reset();
+  EXPECT_TRUE(map_and_drop());
+  EXPECT_TRUE(eventually([&] { return devices.mapped_bytes() == 0; }));
+}
 
 TEST_F(LocalMappings, TensorsOfOneAllocationShareAMappingAndOutliveEachOther) {
   const std::string data = pattern(kBytes, 1);
