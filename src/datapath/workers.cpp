@@ -23,8 +23,8 @@ Workers::Workers(const WorkerSettings& settings, const topology::Placement& plac
 void Workers::override_limit(std::size_t workers) { overridden_limit = workers; }
 
 std::size_t Workers::most(std::size_t nodes) const {
-  const std::size_t bound_crews = settings_.tx_bindings.size() + settings_.rx_bindings.size();
-  return (bound_crews > 0 ? kMostWorkers + bound_crews : limit_) + nodes;
+  const std::size_t bound_groups = settings_.tx_bindings.size() + settings_.rx_bindings.size();
+  return (bound_groups > 0 ? kMostWorkers + bound_groups : limit_) + nodes;
 }
 
 int Workers::node_for(const std::string& nic) const {
@@ -39,12 +39,12 @@ Cpus Workers::cpus_for(const std::string& nic, bool sending) const {
   return near.empty() ? allowed_ : near;
 }
 
-Status Workers::hire(Crew& crew, const Cpus& cpus) {
+Status Workers::add_worker(WorkerGroup& group, const Cpus& cpus) {
   const bool pinned = settings_.affinity != Affinity::off || cpus != allowed_;
   std::vector<int> order = pinned ? placement_.cores_first(cpus) : std::vector<int>();
   const std::chrono::microseconds spin(has_spare_cpus() ? 150 : 30);
   RY_ASSIGN(auto worker, Worker::start(std::move(order), spin));
-  crew.workers.push_back(workers_.emplace_back(std::move(worker)).get());
+  group.workers.push_back(workers_.emplace_back(std::move(worker)).get());
   return {};
 }
 
@@ -52,20 +52,20 @@ Status Workers::run(const std::shared_ptr<Task>& task, const std::string& nic, b
   const Cpus cpus = cpus_for(nic, sending);
   const std::lock_guard lock(mutex_);
   if (stopped_) return fail(Code::closed, "the engine is closed");
-  Crew& crew = crews_[cpus];
-  crew.nics.insert(nic);
+  WorkerGroup& group = groups_[cpus];
+  group.nics.insert(nic);
   const bool bound = (sending ? settings_.tx_bindings : settings_.rx_bindings).contains(nic);
   const std::size_t share = bound ? cpus.size() : (limit_ * cpus.size() + allowed_.size() - 1) / allowed_.size();
-  const bool may_grow = crew.workers.size() < std::min(share, kPerNic * crew.nics.size()) &&
+  const bool may_grow = group.workers.size() < std::min(share, kPerNic * group.nics.size()) &&
                         workers_.size() < (bound ? kMostWorkers : limit_);
 
   // Each direction is spread by itself, since traffic often goes only one way at a time.
   const auto load = [&](const Worker* worker) { return std::pair(worker->load(sending), worker->load(!sending)); };
-  auto best = std::ranges::min_element(crew.workers, {}, load);
-  if (best == crew.workers.end() || (may_grow && load(*best) != std::pair<std::size_t, std::size_t>())) {
-    Status hired = hire(crew, cpus);
-    if (crew.workers.empty()) return hired;
-    best = std::ranges::min_element(crew.workers, {}, load);
+  auto best = std::ranges::min_element(group.workers, {}, load);
+  if (best == group.workers.end() || (may_grow && load(*best) != std::pair<std::size_t, std::size_t>())) {
+    Status added = add_worker(group, cpus);
+    if (group.workers.empty()) return added;
+    best = std::ranges::min_element(group.workers, {}, load);
   }
   (*best)->adopt(task, sending ? Task::Role::sending : Task::Role::receiving);
   return {};
@@ -74,7 +74,7 @@ Status Workers::run(const std::shared_ptr<Task>& task, const std::string& nic, b
 Status Workers::run(const std::shared_ptr<Task>& task) {
   const std::lock_guard lock(mutex_);
   if (stopped_) return fail(Code::closed, "the engine is closed");
-  if (workers_.empty()) RY_TRY(hire(crews_[allowed_], allowed_));
+  if (workers_.empty()) RY_TRY(add_worker(groups_[allowed_], allowed_));
   workers_.front()->adopt(task, Task::Role::other);
   return {};
 }
@@ -87,7 +87,7 @@ std::size_t Workers::count() const {
 void Workers::stop() {
   std::unique_lock lock(mutex_);
   stopped_ = true;
-  crews_.clear();
+  groups_.clear();
   const auto workers = std::exchange(workers_, {});
   lock.unlock();
   for (const auto& worker : workers) worker->stop();

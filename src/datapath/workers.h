@@ -54,20 +54,20 @@ class Workers {
 
  private:
   // The workers that share a set of CPUs.
-  struct Crew {
+  struct WorkerGroup {
     std::vector<Worker*> workers;
     std::set<std::string> nics;
   };
 
   Cpus cpus_for(const std::string& nic, bool sending) const;
-  Status hire(Crew& crew, const Cpus& cpus);
+  Status add_worker(WorkerGroup& group, const Cpus& cpus);
 
   const WorkerSettings& settings_;
   const topology::Placement& placement_;
   const Cpus allowed_ = allowed_cpus();
   std::size_t limit_;
   mutable std::mutex mutex_;
-  std::map<Cpus, Crew> crews_;
+  std::map<Cpus, WorkerGroup> groups_;
   std::vector<std::shared_ptr<Worker>> workers_;
   bool stopped_ = false;
 };

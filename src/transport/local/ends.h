@@ -15,7 +15,7 @@
 namespace railyard::transport::local {
 
 /// What the channels of one engine share. Any thread may use it.
-struct Commons {
+struct EngineState {
   Method most_direct = Method::same_process;
   Gpus gpus;
   std::atomic<bool> fallback_logged = false;
@@ -40,8 +40,8 @@ class RailState {
   std::string method_;
 };
 
-std::unique_ptr<Sender> make_sender(Commons& commons, std::shared_ptr<RailState> rail);
-std::unique_ptr<Receiver> make_receiver(Commons& commons, std::shared_ptr<RailState> rail);
+std::unique_ptr<Sender> make_sender(EngineState& engine, std::shared_ptr<RailState> rail);
+std::unique_ptr<Receiver> make_receiver(EngineState& engine, std::shared_ptr<RailState> rail);
 
 struct Invitation {
   std::uint64_t address = 0;

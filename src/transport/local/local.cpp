@@ -39,7 +39,7 @@ Status probe_system() {
 
 class Local final : public Transport {
  public:
-  explicit Local(LocalOffer offer) : offer_(offer) { commons_.most_direct = method_limit; }
+  explicit Local(LocalOffer offer) : offer_(offer) { engine_.most_direct = method_limit; }
 
   std::string offer() const override { return wire::encode(offer_); }
 
@@ -72,13 +72,13 @@ class Local final : public Transport {
   std::string method(const Rail& rail) const override { return state_of(rail)->method(); }
 
   Result<std::unique_ptr<Sender>> make_sender(ChannelSetup setup) override {
-    return local::make_sender(commons_, state_of(setup.rail));
+    return local::make_sender(engine_, state_of(setup.rail));
   }
   Result<std::unique_ptr<Receiver>> make_receiver(ChannelSetup setup) override {
-    return local::make_receiver(commons_, state_of(setup.rail));
+    return local::make_receiver(engine_, state_of(setup.rail));
   }
 
-  Status prepare_device(int ordinal) override { return commons_.gpus.prepare(ordinal); }
+  Status prepare_device(int ordinal) override { return engine_.gpus.prepare(ordinal); }
 
  private:
   static std::shared_ptr<RailState> state_of(const Rail& rail) {
@@ -86,7 +86,7 @@ class Local final : public Transport {
   }
 
   LocalOffer offer_;
-  Commons commons_;
+  EngineState engine_;
 };
 
 }  // namespace

@@ -8,9 +8,9 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "transport/local/channel_acceptor.h"
 #include "transport/local/gpu_copy.h"
 #include "transport/local/mappings.h"
-#include "transport/local/reception.h"
 
 namespace railyard::transport::local {
 namespace {
@@ -32,24 +32,24 @@ bool take_plain(std::string_view& body, std::span<T> items) {
 
 class LocalReceiver final : public Receiver {
  public:
-  LocalReceiver(Commons& commons, std::shared_ptr<RailState> rail) : commons_(commons), rail_(std::move(rail)) {}
+  LocalReceiver(EngineState& engine, std::shared_ptr<RailState> rail) : engine_(engine), rail_(std::move(rail)) {}
 
-  int fd() const override { return guest_ ? guest_->ring.socket().get() : -1; }
+  int fd() const override { return accepted_ ? accepted_->ring.socket().get() : -1; }
 
   Status take_note(std::string_view /*note*/) override {
-    if (!reception_) return fail(Code::protocol, "a channel's note came out of turn");
-    RY_ASSIGN(guest_, reception_->admit(commons_.most_direct));
-    reception_.reset();
-    const Welcome& welcome = guest_->welcome;
+    if (!acceptor_) return fail(Code::protocol, "a channel's note came out of turn");
+    RY_ASSIGN(accepted_, acceptor_->admit(engine_.most_direct));
+    acceptor_.reset();
+    const Welcome& welcome = accepted_->welcome;
     rail_->set_method(welcome.method, welcome.why_no_better);
-    if (!rail_->gpus && welcome.method == Method::shared_memory && !commons_.fallback_logged.exchange(true)) {
+    if (!rail_->gpus && welcome.method == Method::shared_memory && !engine_.fallback_logged.exchange(true)) {
       log(LogLevel::info, "the local transport moves host memory by {}", rail_->method());
     }
     return {};
   }
 
   Result<Activity> pump(ChunkSink& sink, Readiness readiness) override {
-    if (!guest_) return invite(sink);
+    if (!accepted_) return invite(sink);
     const auto activity = work(sink, readiness);
     return activity ? activity : ring().explain(activity.error());
   }
@@ -59,7 +59,7 @@ class LocalReceiver final : public Receiver {
       if (chunk.copy && chunk.copy->busy()) return Stopping::pending;
     }
     chunks_.clear();
-    if (guest_) ring().stop_reading();
+    if (accepted_) ring().stop_reading();
     return Stopping::fenced;
   }
 
@@ -73,18 +73,18 @@ class LocalReceiver final : public Receiver {
     bool taken = false;  // all but a GPU's part is done
   };
 
-  SharedRing& ring() { return guest_->ring; }
-  bool from_here() const { return guest_->welcome.method == Method::same_process; }
+  SharedRing& ring() { return accepted_->ring; }
+  bool from_here() const { return accepted_->welcome.method == Method::same_process; }
 
   Result<Activity> invite(ChunkSink& sink) {
-    if (reception_) return Activity::idle;
-    RY_ASSIGN(const Invitation invitation, reception_.emplace(rail_->by_path).invite());
+    if (acceptor_) return Activity::idle;
+    RY_ASSIGN(const Invitation invitation, acceptor_.emplace(rail_->by_path).invite());
     sink.send_note(wire::encode(invitation));
     return Activity::idle;
   }
 
   Result<Activity> work(ChunkSink& sink, Readiness readiness) {
-    if (!std::exchange(welcomed_, true)) sink.send_note(wire::encode(guest_->welcome));
+    if (!std::exchange(welcomed_, true)) sink.send_note(wire::encode(accepted_->welcome));
     if (readiness.readable) RY_TRY(ring().listen());
     bool moved = settle(sink);
     for (int i = 0; i < kReadsInAPump; i++) {
@@ -185,7 +185,7 @@ class LocalReceiver final : public Receiver {
     if (order_.has_descriptor != 0) {
       RY_ASSIGN(share.descriptor, ring().take_descriptor());
     }
-    mapping_ = commons_.gpus.map(order_.device, std::move(share), order_.bytes, from_here());
+    mapping_ = engine_.gpus.map(order_.device, std::move(share), order_.bytes, from_here());
     return {};
   }
 
@@ -215,7 +215,7 @@ class LocalReceiver final : public Receiver {
     const bool sound =
         head_.kind == RecordHead::Kind::carried
             ? !rail_->gpus
-            : (rail_->gpus || guest_->welcome.method != Method::shared_memory) && runs_add_up(source_, head.bytes);
+            : (rail_->gpus || accepted_->welcome.method != Method::shared_memory) && runs_add_up(source_, head.bytes);
     if (!sound || chunks_.size() >= kWindowChunks) return malformed_record();
     stage_ = Stage::placing;
     return {};
@@ -260,7 +260,7 @@ class LocalReceiver final : public Receiver {
     thread_local std::vector<std::byte> bounce(kHostBounceBytes);
     destination_ = BlockCursor(chunk.place->runs);
     for (BlockCursor source(source_); !source.finished() && !chunk.outcome.verdict;) {
-      const auto bytes = read_blocks(guest_->process, source, bounce);
+      const auto bytes = read_blocks(accepted_->process, source, bounce);
       // A sender that has withdrawn may also have freed the memory, so a failed read is then nobody's fault.
       if (ring().withdrawn()) {
         chunk.outcome.verdict = Code::revoked;
@@ -283,10 +283,10 @@ class LocalReceiver final : public Receiver {
     std::vector<memory::Run> mapped;
     mapped.reserve(source_.size());
     RY_TRY(imports_.translate(device, source_, mapped));
-    RY_ASSIGN(auto copier, commons_.gpus.copier(device));
+    RY_ASSIGN(auto copier, engine_.gpus.copier(device));
     BouncePool* bounce = nullptr;
     if (!from_here()) {
-      RY_ASSIGN(bounce, commons_.gpus.bounce_pool(device));
+      RY_ASSIGN(bounce, engine_.gpus.bounce_pool(device));
     }
     chunk.copy.emplace(std::move(copier), bounce, *chunk.place, std::move(mapped),
                        [this] { return ring().withdrawn(); });
@@ -304,10 +304,10 @@ class LocalReceiver final : public Receiver {
     return carry_bytes_ > 0 || next_record();
   }
 
-  Commons& commons_;
+  EngineState& engine_;
   std::shared_ptr<RailState> rail_;
-  std::optional<Reception> reception_;
-  std::optional<Guest> guest_;
+  std::optional<ChannelAcceptor> acceptor_;
+  std::optional<AcceptedSender> accepted_;
   bool welcomed_ = false;
   Imports imports_;
   std::deque<Chunk> chunks_;  // those that have been begun and not answered
@@ -328,8 +328,8 @@ class LocalReceiver final : public Receiver {
 
 }  // namespace
 
-std::unique_ptr<Receiver> make_receiver(Commons& commons, std::shared_ptr<RailState> rail) {
-  return std::make_unique<LocalReceiver>(commons, std::move(rail));
+std::unique_ptr<Receiver> make_receiver(EngineState& engine, std::shared_ptr<RailState> rail) {
+  return std::make_unique<LocalReceiver>(engine, std::move(rail));
 }
 
 }  // namespace railyard::transport::local

@@ -30,7 +30,7 @@ void append_plain(std::string& out, std::span<const T> items) {
 
 class LocalSender final : public Sender {
  public:
-  LocalSender(Commons& commons, std::shared_ptr<RailState> rail) : commons_(commons), rail_(std::move(rail)) {}
+  LocalSender(EngineState& engine, std::shared_ptr<RailState> rail) : engine_(engine), rail_(std::move(rail)) {}
 
   int fd() const override { return ring_ ? ring_->socket().get() : -1; }
 
@@ -43,7 +43,7 @@ class LocalSender final : public Sender {
     }
     method_ = welcome->method;
     rail_->set_method(method_, printable(welcome->why_no_better));
-    exports_.emplace(commons_.gpus, method_ == Method::same_process);
+    exports_.emplace(engine_.gpus, method_ == Method::same_process);
     return {};
   }
 
@@ -134,7 +134,7 @@ class LocalSender final : public Sender {
 
   void count_as_busy() {
     const bool busy = !rail_->gpus && !flights_.empty();
-    if (std::exchange(busy_, busy) != busy) commons_.busy_host_senders += busy ? 1 : -1;
+    if (std::exchange(busy_, busy) != busy) engine_.busy_host_senders += busy ? 1 : -1;
   }
 
   bool writing() const { return !flights_.empty() && !flights_.back().written; }
@@ -180,7 +180,7 @@ class LocalSender final : public Sender {
     for (const memory::Run& run : runs) blocks += run.count;
     // A lone channel is faster through the ring, where both its workers copy. With several, the sender's are spared.
     return method_ == Method::same_process ||
-           (chunk.header.bytes / blocks >= kLeastAttachedBlockBytes && commons_.busy_host_senders > 1);
+           (chunk.header.bytes / blocks >= kLeastAttachedBlockBytes && engine_.busy_host_senders > 1);
   }
 
   Result<bool> describe_on_host(Flight& flight) {
@@ -253,7 +253,7 @@ class LocalSender final : public Sender {
     append_record(RecordHead::Kind::map, head, std::span<const char>(order.share->handle));
   }
 
-  Commons& commons_;
+  EngineState& engine_;
   std::shared_ptr<RailState> rail_;
   Hello hello_;
   std::optional<SharedRing> ring_;
@@ -279,8 +279,8 @@ class LocalSender final : public Sender {
 
 }  // namespace
 
-std::unique_ptr<Sender> make_sender(Commons& commons, std::shared_ptr<RailState> rail) {
-  return std::make_unique<LocalSender>(commons, std::move(rail));
+std::unique_ptr<Sender> make_sender(EngineState& engine, std::shared_ptr<RailState> rail) {
+  return std::make_unique<LocalSender>(engine, std::move(rail));
 }
 
 }  // namespace railyard::transport::local

@@ -152,7 +152,7 @@ void Exposure::recall(Port& port) {
   eventfd_read(fd(), &rings);
   for (const auto& [key_id, held] : held_) {
     const bool ended = held.grant->revoked() || Registry::is_retired(*held.registered);
-    if (ended && recalls_.try_emplace(key_id, Clock::now() + kRecallPatience).second) {
+    if (ended && recalls_.try_emplace(key_id, Clock::now() + kRecallTimeout).second) {
       port.send_note(encode_note(Forget{key_id}));
     }
   }

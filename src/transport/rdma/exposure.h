@@ -16,7 +16,7 @@
 namespace railyard::transport::rdma {
 
 /// Closing a region or revoking a lease waits this long for a sender that has stalled.
-inline constexpr std::chrono::milliseconds kRecallPatience(500);
+inline constexpr std::chrono::milliseconds kRecallTimeout(500);
 
 /// What then ends the channel. Code::limit does not blame the rail: the peer itself may have stalled.
 inline Error recall_overdue() { return {Code::limit, "a channel did not give up a closed region in time"}; }

@@ -1,4 +1,13 @@
-// What the two ends of a channel tell each other. docs/rdma.md describes the exchange.
+// What the two ends of a channel tell each other.
+//
+// 1. Hello notes, over the engine's TCP links, carry each end's address and buffer.
+// 2. For a key that it has not used before, the sender says Ask. The receiver checks the key, the rights and the
+//    bounds, and its Answer opens windows to the region.
+// 3. A chunk without a window has its header written first. For a GPU, the receiver then writes back a Clearance that
+//    says where the payload is to go.
+// 4. The sender signals each chunk once it has arrived whole, and the receiver signals the verdict. On verbs the signal
+//    is the immediate data of the chunk's last write. EFA keeps no order, so there the signal waits for the other
+//    writes' completions.
 #pragma once
 
 #include <array>

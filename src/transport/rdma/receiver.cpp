@@ -48,7 +48,7 @@ class RdmaReceiver final : public Receiver {
       return closed;
     if (!dying_keys_) {
       exposure_.retire_keys(/*all=*/closed == Stopping::unfenced, dying_keys_.emplace());
-      for (Begun& chunk : begun_) {
+      for (PlacedChunk& chunk : begun_) {
         const Stretches given = std::exchange(chunk.stretches, {});
         for (const auto& registered : given.owners) {
           if (chunk.stage == Stage::cleared) dying_keys_->push_back(nic_.registry().retire(registered));
@@ -92,14 +92,14 @@ class RdmaReceiver final : public Receiver {
   }
 
  private:
-  struct Parcel {
+  struct ArrivedChunk {
     std::uint32_t sequence;
     wire::ChunkHeader header;
     const std::byte* payload;  // null if the header has come alone
   };
   enum class Stage : std::uint8_t { registering, cleared, flushing, whole };
   // A chunk for which the engine has found a place.
-  struct Begun {
+  struct PlacedChunk {
     std::uint32_t sequence;
     const Payload* place;
     Stage stage = Stage::whole;
@@ -156,8 +156,8 @@ class RdmaReceiver final : public Receiver {
     endpoint_->submit(std::move(request));
   }
 
-  Begun* find_begun(std::uint32_t sequence) {
-    const auto found = std::ranges::find(begun_, sequence, &Begun::sequence);
+  PlacedChunk* find_begun(std::uint32_t sequence) {
+    const auto found = std::ranges::find(begun_, sequence, &PlacedChunk::sequence);
     return found != begun_.end() ? &*found : nullptr;
   }
 
@@ -172,7 +172,7 @@ class RdmaReceiver final : public Receiver {
     std::set<int> gpus;
     for (const std::uint32_t signal : events->signals) {
       const auto arrival = std::bit_cast<Arrival>(signal);
-      Begun* const cleared = arrival.parcel == 0 ? find_begun(arrival.sequence) : nullptr;
+      PlacedChunk* const cleared = arrival.parcel == 0 ? find_begun(arrival.sequence) : nullptr;
       if (cleared != nullptr ? cleared->stage != Stage::cleared : unanswered_++ >= kWindowChunks) {
         return fail(Code::protocol, "the peer has sent more chunks than its window holds");
       }
@@ -207,7 +207,7 @@ class RdmaReceiver final : public Receiver {
   void settle(ChunkSink& sink, const Flush& flushed) {
     if (flushed.bytes > 0) sink.landed(flushed.bytes);
     for (const std::uint32_t sequence : flushed.sequences) {
-      Begun* const cleared = find_begun(sequence);
+      PlacedChunk* const cleared = find_begun(sequence);
       cleared != nullptr ? void(cleared->stage = Stage::whole) : add_verdict(sequence, {});
     }
   }
@@ -237,10 +237,10 @@ class RdmaReceiver final : public Receiver {
   Result<bool> begin_parcel(ChunkSink& sink) {
     if (!begun_.empty() && begun_.back().stage == Stage::registering) return clear(begun_.back());
     if (parcels_.empty()) return false;
-    const Parcel& parcel = parcels_.front();
+    const ArrivedChunk& parcel = parcels_.front();
     RY_ASSIGN(const Payload* place, sink.begin(parcel.header));
     if (place == nullptr) return false;
-    Begun& chunk = begun_.emplace_back(Begun{parcel.sequence, place});
+    PlacedChunk& chunk = begun_.emplace_back(PlacedChunk{parcel.sequence, place});
     if (place->grant && parcel.payload != nullptr) chunk.failure = scatter(parcel.payload, *place);
     if (place->grant && parcel.payload == nullptr) chunk.stage = Stage::registering;
     parcels_.pop_front();
@@ -249,7 +249,7 @@ class RdmaReceiver final : public Receiver {
   }
 
   // False while the place is being registered.
-  Result<bool> clear(Begun& chunk) {
+  Result<bool> clear(PlacedChunk& chunk) {
     const Payload& place = *chunk.place;
     const memory::Layout& layout = place.grant->layout();
     const bool in_one_piece = place.runs.size() == 1 && place.runs.front().count == 1;
@@ -297,9 +297,9 @@ class RdmaReceiver final : public Receiver {
       sink.end(failure);
     }
     // The sender may write a cleared place at any time, so only closing the endpoint can take it back.
-    for (Begun& chunk : begun_) {
+    for (PlacedChunk& chunk : begun_) {
       if (!chunk.pin || !chunk.place->grant->revoked()) continue;
-      chunk.give_up_at = std::min(chunk.give_up_at, now + kRecallPatience);
+      chunk.give_up_at = std::min(chunk.give_up_at, now + kRecallTimeout);
       if (now >= chunk.give_up_at) return recall_overdue();
     }
     return begun_.size() < before;
@@ -352,8 +352,8 @@ class RdmaReceiver final : public Receiver {
   std::size_t unanswered_ = 0;
   std::size_t open_requests_ = 0;
   // A chunk with a header passes through these three in turn.
-  std::deque<Parcel> parcels_;
-  std::deque<Begun> begun_;
+  std::deque<ArrivedChunk> parcels_;
+  std::deque<PlacedChunk> begun_;
   std::deque<std::uint32_t> ended_;  // the sequence numbers of those whose verdicts the sink owes
   std::vector<Verdicts> verdicts_;
   std::map<std::uint64_t, Flush> flushes_;  // by the tags of their requests, which no other request has

@@ -27,9 +27,9 @@ class Shortage {
 // Both ends of a channel, driven by one thread in place of the engine. An end that fails is stopped and destroyed.
 class Ends final : transport::ChunkSource, transport::ChunkSink {
  public:
-  explicit Ends(transport::local::Commons& commons, bool gpus = false)
-      : sender_(make_sender(commons, std::make_shared<transport::local::RailState>(gpus, false))),
-        receiver_(make_receiver(commons, std::make_shared<transport::local::RailState>(gpus, false))) {}
+  explicit Ends(transport::local::EngineState& engine, bool gpus = false)
+      : sender_(make_sender(engine, std::make_shared<transport::local::RailState>(gpus, false))),
+        receiver_(make_receiver(engine, std::make_shared<transport::local::RailState>(gpus, false))) {}
 
   void pump() {
     const transport::Readiness always{.readable = true};
@@ -122,9 +122,9 @@ class LocalDescriptors : public ::testing::Test {
       const transport::Outgoing chunk{.header = {.bytes = 100, .extents = {{0, 100}}},
                                       .payload = {grant, {{source.memory().get(), 100}}},
                                       .remote_device = 0};
-      transport::local::Commons commons;
-      must(commons.gpus.prepare(0));
-      Ends ends(commons, true);
+      transport::local::EngineState engine;
+      must(engine.gpus.prepare(0));
+      Ends ends(engine, true);
       ASSERT_TRUE(ends.pump_until([&] { return ends.open; }));
       const Shortage shortage(0);
       ends.chunk = &chunk;
@@ -139,11 +139,11 @@ class LocalDescriptors : public ::testing::Test {
 // Opening takes five: the listener, the sender's socket and shared memory, and the receiver's copies of those two.
 TEST_F(LocalDescriptors, EachStepOfOpeningAChannelFailsWithLimitAndNoOtherError) {
   in_child_process([] {
-    transport::local::Commons commons;
+    transport::local::EngineState engine;
     for (std::size_t spare = 0; spare <= 5; spare++) {
       SCOPED_TRACE(spare);
       const Shortage shortage(spare);
-      Ends ends(commons);
+      Ends ends(engine);
       for (int round = 0; round < 5; round++) ends.pump();
       EXPECT_EQ(ends.open, spare == 5);
       EXPECT_EQ(ends.failures.empty(), spare == 5);

@@ -1,4 +1,4 @@
-#include "transport/local/reception.h"
+#include "transport/local/channel_acceptor.h"
 
 #include <unistd.h>
 
@@ -31,16 +31,16 @@ Welcome choose_method(const Process& process, const Identity& identity, Method m
 
 }  // namespace
 
-Reception::Reception(bool by_path) : invitation_{random_id()}, listener_(invitation_.address, by_path) {
+ChannelAcceptor::ChannelAcceptor(bool by_path) : invitation_{random_id()}, listener_(invitation_.address, by_path) {
   fill_random(invitation_.token);
 }
 
-Result<Invitation> Reception::invite() {
+Result<Invitation> ChannelAcceptor::invite() {
   RY_TRY(listener_.open());
   return invitation_;
 }
 
-Result<Guest> Reception::admit(Method most_direct) const {
+Result<AcceptedSender> ChannelAcceptor::admit(Method most_direct) const {
   while (true) {
     RY_ASSIGN(Fd socket, listener_.accept());
     Hello hello;
@@ -55,7 +55,7 @@ Result<Guest> Reception::admit(Method most_direct) const {
     const Process process{identity.pid, hello.token_address, hello.token};
     RY_ASSIGN(SharedRing ring,
               SharedRing::open(SharedRing::Side::receiving, std::move(socket), std::move((*received)->descriptor)));
-    return Guest{std::move(ring), process, choose_method(process, identity, most_direct)};
+    return AcceptedSender{std::move(ring), process, choose_method(process, identity, most_direct)};
   }
 }
 

@@ -6,21 +6,21 @@
 
 namespace railyard::transport::local {
 
-struct Guest {
+struct AcceptedSender {
   SharedRing ring;
   Process process;
   Welcome welcome;
 };
 
 /// Belongs to the channel's thread.
-class Reception {
+class ChannelAcceptor {
  public:
-  explicit Reception(bool by_path);
+  explicit ChannelAcceptor(bool by_path);
 
   /// Starts to listen.
   Result<Invitation> invite();
   /// Call it once the sender says that it has connected. Tries what the kernel allows between the two.
-  Result<Guest> admit(Method most_direct) const;
+  Result<AcceptedSender> admit(Method most_direct) const;
 
  private:
   Invitation invitation_;
