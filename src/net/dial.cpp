@@ -17,7 +17,7 @@ std::function<void()> Dial::handler(Status (Dial::*step)()) {
     if (!self || self->stage_ == Stage::over) return;
     const Status outcome = (*self.*step)();
     if (outcome) return;
-    const bool connected = self->stage_.exchange(Stage::over) != Stage::connecting;
+    const bool connected = std::exchange(self->stage_, Stage::over) != Stage::connecting;
     self->line_.release();
     self->plan_.done(connected ? with_context(self->plan_.route.target.text(), outcome.error()) : outcome.error());
   };
@@ -28,28 +28,25 @@ Status Dial::connect() {
   // An attempt that is given up must not look like the end of this process.
   reset_on_close(line_.socket);
   RY_ASSIGN(line_.watch, loop_.watch(line_.socket.get(), EPOLLOUT, handler(&Dial::advance)));
-  limit_patience(plan_.patience);
+  limit_timeout(plan_.timeout);
   return {};
 }
 
-void Dial::limit_patience(Duration patience) { loop_.at(Clock::now() + patience, handler(&Dial::connect_expired)); }
+void Dial::limit_timeout(Duration timeout) { loop_.at(Clock::now() + timeout, handler(&Dial::connect_expired)); }
 
 Status Dial::connect_expired() {
   if (stage_ != Stage::connecting) return {};
   return fail(Code::system, "cannot connect to {}: no answer", plan_.route.target.text());
 }
 
-Status Dial::handshake_expired() {
-  expired_ = true;
-  return fail(Code::system, "it took the connection, but does not answer");
-}
+Status Dial::handshake_expired() { return fail(Code::system, "it took the connection, but does not answer"); }
 
 Status Dial::advance() {
   if (stage_ == Stage::connecting) {
     RY_TRY(connect_outcome(line_.socket, plan_.route));
     stage_ = Stage::greeting;
     line_.watch->change(EPOLLIN);
-    loop_.at(Clock::now() + std::max<Duration>(kHandshakeTimeout, plan_.patience), handler(&Dial::handshake_expired));
+    loop_.at(Clock::now() + std::max<Duration>(kHandshakeTimeout, plan_.timeout), handler(&Dial::handshake_expired));
     RY_TRY(line_.send(handshake_.own_greeting()));
   }
   RY_ASSIGN(const auto frame, line_.receive());
@@ -65,9 +62,9 @@ Status Dial::on_greeting(std::string_view frame) {
   stage_ = Stage::replying;
   if (purpose_ == wire::Purpose::link && full_packet_bytes(line_.socket) > 0) {
     // By then TCP has sent it four times.
-    constexpr std::chrono::milliseconds kRequestPatience(1200);
-    loop_.at(Clock::now() + kRequestPatience, handler(&Dial::check_request));
-    loop_.at(Clock::now() + kHandshakeTimeout - kRequestPatience, handler(&Dial::reply_expired));
+    constexpr std::chrono::milliseconds kRequestTimeout(1200);
+    loop_.at(Clock::now() + kRequestTimeout, handler(&Dial::check_request));
+    loop_.at(Clock::now() + kHandshakeTimeout - kRequestTimeout, handler(&Dial::reply_expired));
   }
   return line_.send(handshake_.seal(line_.encode(introduction.request)));
 }
@@ -79,7 +76,6 @@ Status Dial::check_request() {
 Status Dial::reply_expired() { return lost_full_packet(Suspicion::reply_lost); }
 
 Error Dial::lost_full_packet(Suspicion suspicion) {
-  expired_ = true;
   suspicion_ = suspicion;
   mtu_ = tcp_state(line_.socket.get()).mtu;
   return fail(Code::system, "it answers short packets, but not long ones: compare the MTUs along the way ({} here)",

@@ -1,7 +1,6 @@
 // The dialler's side of the handshake that opens every connection. It runs on the control thread.
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <memory>
 
@@ -27,7 +26,7 @@ class Dial : public std::enable_shared_from_this<Dial> {
     Route route;
     std::uint64_t own_incarnation = 0;
     /// How long TCP may take to connect.
-    Duration patience{};
+    Duration timeout{};
     /// Says what to ask of the engine that has greeted, which has proved nothing yet.
     std::function<Result<Introduction>(std::uint64_t incarnation, const Address& local)> greeted;
     /// The errors are those of Links::dial_failed(), or the peer's refusal.
@@ -43,11 +42,7 @@ class Dial : public std::enable_shared_from_this<Dial> {
   Dial(EventLoop& loop, Plan plan) : loop_(loop), plan_(std::move(plan)) {}
 
   /// Gives TCP only this much longer to connect. For the control thread.
-  void limit_patience(Duration patience);
-  /// Whether TCP has connected. Any thread may ask.
-  bool taken() const { return stage_ != Stage::connecting; }
-  /// Whether it has failed because nothing answered after that.
-  bool expired() const { return expired_; }
+  void limit_timeout(Duration timeout);
 
  private:
   enum class Stage : std::uint8_t { connecting, greeting, replying, over };
@@ -66,8 +61,7 @@ class Dial : public std::enable_shared_from_this<Dial> {
 
   EventLoop& loop_;
   Plan plan_;
-  std::atomic<Stage> stage_ = Stage::connecting;
-  bool expired_ = false;
+  Stage stage_ = Stage::connecting;
   Suspicion suspicion_ = Suspicion::none;
   unsigned mtu_ = 0;
   HandshakeSocket line_;

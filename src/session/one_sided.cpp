@@ -25,8 +25,10 @@ void OneSided::start(Ledger::Entry& entry) {
 
 void OneSided::resume(Ledger::Entry& entry) {
   const Operation& operation = entry.operation;
-  if (operation.bytes == 0) return moved(entry, {});
   const bool pull = operation.kind == Operation::Kind::read;
+  // A read of no parts asks whether the peer still holds this session. An empty Credit is only acknowledged.
+  if (pull && !operation.local && !operation.notify) return ledger_.commit(entry, wire::Credit{});
+  if (operation.bytes == 0) return moved(entry, {});
   const schedule::Path path{.local_device = operation.local->layout().device(),
                             .local_numa = operation.local->layout().numa(),
                             .remote_device = operation.remote_device,

@@ -59,8 +59,7 @@ class Session {
   bool has_message(std::uint64_t tag) const { return matcher_.held().first(tag) != nullptr; }
   /// What the messages that wait for a receive cost in memory.
   std::uint64_t held_message_bytes() const { return matcher_.held().bytes(); }
-  /// Whether the peer said goodbye.
-  bool parted_kindly() const { return goodbye_heard_; }
+  bool said_goodbye() const { return goodbye_heard_; }
   /// All but the name, the transport and the reason.
   PeerStats stats() const;
 

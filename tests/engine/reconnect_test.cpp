@@ -1,4 +1,6 @@
-// A new connection between two engines proves that nothing more lands from the old one.
+// The ways to learn that nothing more lands from a connection: closing it, or making a new one.
+#include <future>
+
 #include "doubles/fake_devices.h"
 #include "support/engines.h"
 
@@ -26,6 +28,29 @@ TEST(Reconnecting, WaitsForTheCopiesOfTheOldConnection) {
     gpus.resume_copies();
     must(again.wait_connected(kPatience));
   }
+}
+
+TEST(ClosingAPeer, WaitsForTheCopiesThatAreUnderWay) {
+  FakeDevices gpus;
+  EnginePair pair;
+  const Region local = must(pair.a.register_memory(pair.block(kHost, "late").buffer()));
+  const Region remote = must(pair.b.register_memory(pair.block(0, "----").buffer()));
+  finish(pair.to_b.write(local, remote.descriptor()));
+  gpus.pause_copies();
+  const auto submitted = gpus.submitted_batches();
+  const auto written = pair.to_b.write(local, remote.descriptor());
+  EXPECT_TRUE(eventually([&] { return gpus.submitted_batches() > submitted; }));
+  auto closed = std::async(std::launch::async, [&] { pair.to_a.close(); });
+  EXPECT_EQ(closed.wait_for(std::chrono::milliseconds(200)), std::future_status::timeout);
+  gpus.resume_copies();
+  closed.get();
+}
+
+TEST(AReadOfNoParts, SucceedsOnlyWhileThePeerHoldsTheConnection) {
+  EnginePair pair;
+  finish(pair.to_a.read(std::vector<Part>()));
+  pair.to_b.close();
+  EXPECT_TRUE(fails(outcome(pair.to_a.read(std::vector<Part>())), Code::peer_lost));
 }
 
 }  // namespace

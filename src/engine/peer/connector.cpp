@@ -14,7 +14,7 @@ namespace {
 using wire::Purpose;
 
 // Long enough for TCP to send its first packet twice. A new attempt is quicker than its further tries.
-constexpr std::chrono::milliseconds kDialPatience(1500);
+constexpr std::chrono::milliseconds kDialTimeout(1500);
 // About what a channel's end needs for a chunk with the most extents.
 constexpr std::size_t kChannelBytes = 512 * kKiB;
 
@@ -37,7 +37,7 @@ void Connector::dial(Target target, RailId rail) {
   const auto weak = peer_.weak_from_this();
   net::Dial::Plan plan{.route = peer_.rail_map()[rail].route.value(),
                        .own_incarnation = peer_.core().incarnation(),
-                       .patience = peer_.session().links().connected() ? Duration(kDialPatience) : connect_timeout_};
+                       .timeout = peer_.session().links().connected() ? Duration(kDialTimeout) : connect_timeout_};
   plan.greeted = [this, weak, target, rail](std::uint64_t incarnation,
                                             const Address& local) -> Result<net::Dial::Introduction> {
     const auto self = weak.lock();
@@ -47,10 +47,6 @@ void Connector::dial(Target target, RailId rail) {
     if (const auto self = weak.lock()) dialled(target, rail, std::move(answer));
   };
   dials_[target] = net::Dial::start(*peer_.core().loop, std::move(plan));
-}
-
-bool Connector::awaits_answer() const {
-  return expired_ || std::ranges::any_of(dials_, [](const auto& entry) { return entry.second->taken(); });
 }
 
 Result<net::Dial::Introduction> Connector::greeted(Target target, RailId rail, std::uint64_t incarnation,
@@ -88,7 +84,6 @@ void Connector::dialled(Target target, RailId rail, Result<net::Dial::Answer> an
   const auto* link = std::get_if<LinkId>(&target);
   if (known.get() == &peer_) incarnation_ = answer->incarnation;
   const auto ended = dials_.extract(target);
-  expired_ |= ended && ended.mapped()->expired();
   if (!ended || (peer_.session().ended() && link != nullptr)) return;
   if (known && known.get() != &peer_) return peer_.merge_into(known);
   if (answer && answer->purpose == Purpose::identify) return dial(target, rail);
@@ -144,7 +139,7 @@ Status Connector::meet(std::uint64_t session, const std::optional<wire::Profile>
 Status Connector::start_link(LinkId id, RailId rail, net::Connection connection, bool carries_data) {
   peer_.session().rails()[rail].spec.carries_data &= carries_data;
   if (!peer_.session().links().connected()) {
-    for (const auto& [target, dial] : dials_) dial->limit_patience(kDialPatience);
+    for (const auto& [target, dial] : dials_) dial->limit_timeout(kDialTimeout);
   }
   return peer_.links().open(id, rail, std::move(connection));
 }

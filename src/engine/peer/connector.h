@@ -47,8 +47,6 @@ class Connector {
   void dial(Target target, RailId rail);
   /// False if it was not being dialled.
   bool give_up(Target target) { return dials_.erase(target) > 0; }
-  /// Whether the peer's host has taken a connection that its engine has yet to answer.
-  bool awaits_answer() const;
 
  private:
   Result<net::Dial::Introduction> greeted(Target target, RailId rail, std::uint64_t incarnation, const Address& local);
@@ -65,7 +63,6 @@ class Connector {
   std::atomic<std::uint64_t> incarnation_;
   std::atomic<std::uint64_t> remote_session_ = 0;
   std::map<Target, std::shared_ptr<net::Dial>> dials_;
-  bool expired_ = false;                     // some dial was taken, and never answered
   std::map<RailId, unsigned> suspect_mtus_;  // of the rails whose latest dial lost a full-size packet
 };
 

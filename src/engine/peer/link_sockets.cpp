@@ -38,12 +38,12 @@ net::LinkSocket* LinkSockets::find(LinkId id) const {
   return found != sockets_.end() ? found->second.get() : nullptr;
 }
 
-void LinkSockets::read(LinkId id, bool in_haste) {
+void LinkSockets::read(LinkId id, bool leave_acknowledgement) {
   Session& session = peer_.session();
   bool whole_frames = false;
   // Any frame may end the link that it came by.
   while (net::LinkSocket* socket = find(id)) {
-    if (in_haste && peer_.has_completions() && socket->holds_little()) return;
+    if (leave_acknowledgement && peer_.has_completions() && socket->holds_little()) return;
     if (const auto frame = socket->next()) {
       whole_frames = true;
       try {

@@ -40,9 +40,9 @@ class LinkSockets {
 
  private:
   void count_wait(Time now);
-  /// In haste, it leaves an acknowledgement that follows a completion to the next reader, so that the waiting thread
+  /// If asked, it leaves an acknowledgement that follows a completion to the next reader, so that the waiting thread
   /// can answer first. That is for the polled link only, which stop_polling() reads to its end.
-  void read(LinkId id, bool in_haste = false);
+  void read(LinkId id, bool leave_acknowledgement = false);
   net::LinkSocket* find(LinkId id) const;
   bool waits_have_stopped(Time now) const;
   void review_later();

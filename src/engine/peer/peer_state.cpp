@@ -226,7 +226,6 @@ PeerStats PeerState::stats() {
   return visit([](PeerState& self) {
     PeerStats stats = self.session_.stats();
     stats.name = self.name_;
-    if (self.unanswered_) stats.reason = "its host took the connection, but its process did not answer";
     if (!self.connected_) return stats;
     const Rails& rails = self.session_.rails();
     stats.unused_nics = self.rails_.unused_nics(rails);
@@ -243,10 +242,14 @@ PeerStats PeerState::stats() {
 }
 
 void PeerState::close(const Error& why) {
-  visit([&](PeerState& self) {
+  PeerState* const closed = visit([&](PeerState& self) {
     self.links_.stop_polling();  // A send whose answer the caller has seen must not fail.
     self.session_.close(why);
+    return &self;
   });
+  if (on_io_thread()) return;
+  std::unique_lock lock(closed->mutex_);
+  closed->settled_.wait(lock, [closed] { return !closed->session_.channels().receiving(); });
 }
 
 std::shared_ptr<ChannelEnd> PeerState::latest_end(bool sending) {
@@ -258,6 +261,7 @@ std::shared_ptr<ChannelEnd> PeerState::latest_end(bool sending) {
 void PeerState::end_stopped(EndId end, const std::optional<Error>& failure, bool fenced) {
   const Batch batch(*this);
   ends_.stopped(end, failure, fenced);
+  if (over_) settled_.notify_all();
 }
 
 void PeerState::hang_up(LinkId link, bool graceful) {
@@ -312,12 +316,11 @@ void PeerState::fell_back(RailId rail, const std::string& reason) {
 
 void PeerState::lost(const Error& why) {
   over_ = true;
-  unanswered_ = !connected_ && connector_.awaits_answer();
   settled_.notify_all();
   if (announced_ && session_.held_message_bytes() == 0) core_->inbox.caller_lost(id_);
   if (why.code == Code::closed || !connected_) return;
   core_->peers_lost++;
-  log(session_.parted_kindly() ? LogLevel::info : LogLevel::warning, "peer {} is lost: {}", name_, why.message);
+  log(session_.said_goodbye() ? LogLevel::info : LogLevel::warning, "peer {} is lost: {}", name_, why.message);
   core_->inbox.add(Event{.kind = Event::Kind::peer_lost, .peer = Peer(shared_from_this()), .reason = why.message});
 }
 

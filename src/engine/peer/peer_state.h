@@ -59,6 +59,7 @@ class PeerState final : public std::enable_shared_from_this<PeerState>, public C
   bool answers();
   std::string name();
   PeerStats stats();
+  /// Waits until nothing more lands from the peer, unless it is called on a thread that the channels may need.
   void close(const Error& why);
   void own_addresses_changed();
   void own_offer_changed(const wire::Offer& offer);
@@ -136,13 +137,12 @@ class PeerState final : public std::enable_shared_from_this<PeerState>, public C
   std::atomic<std::uint64_t> held_message_bytes_ = 0;  // as of the latest batch
 
   std::mutex mutex_;
-  std::condition_variable settled_;  // it has connected, failed to, or been merged
+  std::condition_variable settled_;  // it has connected, failed to, been merged, or stopped an end after its loss
   std::shared_ptr<PeerState> merged_into_;
   std::string name_;
   bool connected_ = false;
-  bool unanswered_ = false;  // never connected, though its host took the connection
-  bool announced_ = false;   // to Engine::accept()
-  bool removed_ = false;     // from the directory
+  bool announced_ = false;  // to Engine::accept()
+  bool removed_ = false;    // from the directory
   RailMap rails_;
   Session session_;
   Connector connector_;
