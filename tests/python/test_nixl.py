@@ -255,7 +255,7 @@ def test_a_handle_is_not_released_while_its_transfer_has_yet_to_start(sides, mon
     free = threading.Event()
     a.agent._starter.submit(free.wait, SECONDS)
     handle = a.post("WRITE", [0], [0])
-    with fails("unavailable", "may still land"):
+    with fails("unavailable", "has not ended"):
         a.agent.release_xfer_handle(handle)
     assert a.agent.check_xfer_state(handle) == "PROC"
     free.set()

@@ -8,5 +8,6 @@ Both sides must use it: it does not speak NIXL's wire format, and needs no NIXL 
 """
 
 from railyard.nixl._agent import BACKEND, Agent
+from railyard.nixl._fence import Fence
 
-__all__ = ["BACKEND", "Agent"]
+__all__ = ["BACKEND", "Agent", "Fence"]

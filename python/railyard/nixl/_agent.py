@@ -9,7 +9,7 @@ from typing import Any
 import numpy
 
 from railyard._blocks import BlockList
-from railyard._engine import Engine
+from railyard._engine import Engine, Notification
 from railyard._errors import Code, Error, invalid
 from railyard._peer import as_bytes
 from railyard._region import Region
@@ -17,6 +17,7 @@ from railyard._service import log
 from railyard._spans import unsigned_array
 from railyard._transfer import Transfer
 from railyard.nixl._descriptors import AddressMap, Descriptors, Numbers
+from railyard.nixl._fence import Connections, Fence
 from railyard.nixl._handles import Blocks, Handle, PreparedList, State, Telemetry
 from railyard.nixl._pointers import devices_of
 from railyard.nixl._remote import Metadata, Remote
@@ -40,7 +41,8 @@ class Agent:
             raise invalid(f"{agent_name!r} cannot be an agent's name")
         self.name = agent_name
         self.engine = Engine(name=agent_name, **settings)
-        """For its statistics and events. Leave its notifications to the agent."""
+        """For its statistics and events. Leave its notifications and accept() to the agent."""
+        self._connections = Connections(self.engine)
         self._poll_seconds = poll_seconds
         self._starter = ThreadPoolExecutor(1, "railyard-agent")
         self._lock = threading.Lock()  # For changes. A map is replaced whole, so reading takes no lock.
@@ -106,7 +108,7 @@ class Agent:
             if known and known.ticket == decoded.ticket:
                 known.reload(decoded)
             else:
-                self._remotes[decoded.name] = Remote(self.engine, decoded)
+                self._remotes[decoded.name] = Remote(self._connections, decoded)
                 if known:
                     known.removed = True
         return decoded.name
@@ -185,15 +187,22 @@ class Agent:
         return handle.post(_message(notif_msg))
 
     def check_xfer_state(self, handle: Handle) -> State:
-        """It is "PROC" for as long as bytes may land on either side, then "DONE" or "ERR". `handle.error` says why."""
+        """It is "PROC" while the transfer uses this side's memory, then "DONE" or "ERR". `handle.error` says why."""
         return handle.state(self._poll_seconds)
 
     def get_xfer_telemetry(self, handle: Handle) -> Telemetry:
         return handle.telemetry()
 
     def release_xfer_handle(self, handle: Handle) -> None:
-        """Cancels it if it is running. It raises if bytes may still land a second later: keep the blocks, retry."""
+        """Cancels it if it is running. It raises if it has not ended a second later: keep the blocks, retry."""
         handle.release()
+
+    def fence(self) -> Fence:
+        """For a target that has heard that a write to it has failed. It may reuse the blocks when this holds.
+
+        It covers every write to this agent whose handle has ended before the call, and disturbs none that is running.
+        """
+        return self._connections.fence()
 
     def send_notif(self, remote_agent_name: str, notif_msg: bytes, backend: str | None = None) -> None:
         self._remote(remote_agent_name).connection().notify(_message(notif_msg)).add_done_callback(_log_failure)
@@ -201,7 +210,7 @@ class Agent:
     def get_new_notifs(self, backends: Sequence[str] = ()) -> dict[str, list[bytes]]:
         """Takes the notifications that have arrived, by the name of their sender."""
         found: dict[str, list[bytes]] = {}
-        for peer, message in self.engine.notifications():
+        for peer, message in self._take_notifications():
             found.setdefault(peer.name, []).append(message)
         return found
 
@@ -217,6 +226,9 @@ class Agent:
 
     def __repr__(self) -> str:
         return f"<railyard.nixl.Agent {self.name!r} on port {self.engine.port}>"
+
+    def _take_notifications(self) -> list[Notification]:
+        return self.engine.notifications()
 
     def _remote(self, name: str) -> Remote:
         if remote := self._remotes.get(_text(name)):

@@ -1,50 +1,80 @@
-"""Finding out that nothing more can land from a write that failed unfenced.
+"""How the target of a failed write makes sure that none of its bytes can land any more.
 
-A caller who hears that a write has ended tells the target, which then reuses the blocks. Neither revokes anything, so
-the write must not be reported ended while its bytes may lie in the target's sockets. The fence closes the connection
-and dials again. There are three outcomes:
+A writer cannot do that for a target that does not answer: the target may be stopped, with the bytes in its sockets.
+So the writer closes the connection and reports the failure. The target, once it has heard of that, asks for an answer
+on each of its connections:
 
-- The target answers. An engine does so only once the old connection has stopped, so nothing more lands.
-- Its host takes the connection, and nothing answers. The process is stopped, and may yet wake and read: try again.
-- Its host refuses or is silent, or another engine answers. The process has gone, or it is cut off. In the second case
-  it has had the whole of the silence to read what had arrived, and this side's sockets, which are reset, send no more.
+- An answer shows that the writer had not closed this connection, so every write that has failed on it was fenced.
+- Otherwise the connection is lost within the peer timeout. Closing it then waits for the copies that are under way.
+
+No step relies on a clock, which would stand still in a paused virtual machine, or on the writer's peer timeout.
 """
 
-import time
+import contextlib
+import threading
+from collections.abc import Iterable
 
-from railyard._errors import Code, Error, Timeout
+from railyard._engine import Engine
+from railyard._errors import Error, Timeout
 from railyard._peer import Peer
-from railyard.nixl._remote import Remote
-
-_DIAL_SECONDS = 4
-_PAUSE_SECONDS = 0.1
-_GONE = (Code.unreachable, Code.stale, Code.unauthenticated, Code.version, Code.protocol)
+from railyard._transfer import Transfer
 
 
 class Fence:
-    """It has no thread, and advances when it is polled."""
+    """From Agent.fence(). It holds after one round trip, or within the peer timeout if some agent does not answer."""
 
-    def __init__(self, remote: Remote, failed: Peer) -> None:
-        failed.close()
-        self._remote = remote
-        self._attempt: Peer | None = None
-        self._not_before = 0.0
+    def __init__(self, peers: Iterable[Peer]) -> None:
+        self._questions: list[Transfer] = []
+        for peer in peers:
+            try:
+                peer.wait_connected(0)
+                self._questions.append(peer.read_parts([]))
+            except Timeout:  # Nothing has come over a connection that is still being made.
+                pass
+            except Error:
+                peer.close()
 
     def holds(self) -> bool:
-        if self._attempt is None:
-            if time.monotonic() < self._not_before:
-                return False
-            try:
-                self._attempt = self._remote.connection(_DIAL_SECONDS)
-            except Error as error:
-                return error.code in (*_GONE, Code.closed, Code.forked)
-        try:
-            self._attempt.wait_connected(0)
-        except Timeout:
+        """Whether the blocks may be reused. It does not wait for the network."""
+        if not all(question.done() for question in self._questions):
             return False
-        except Error as error:
-            if error.code in _GONE and not self._attempt.stats()["reason"]:
-                return True
-            self._attempt, self._not_before = None, time.monotonic() + _PAUSE_SECONDS
-            return False
+        self.wait()
         return True
+
+    def wait(self) -> None:
+        """Returns once it holds."""
+        for question in self._questions:
+            try:
+                question.wait()
+            except Error:
+                question.peer.close()
+
+
+class Connections:
+    """Every connection of an engine over which bytes may land, whichever side has made it. Any thread may call it."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._lock = threading.Lock()
+        self._peers: set[Peer] = set()
+
+    def dial(self, ticket: str) -> Peer:
+        """It may still be connecting."""
+        peer = self._engine.connect(ticket, wait=False)
+        with self._lock:
+            self._peers.add(peer)
+            self._forget_lost()
+        return peer
+
+    def fence(self) -> Fence:
+        with self._lock:
+            with contextlib.suppress(Timeout):
+                while True:
+                    self._peers.add(self._engine.accept(0))
+            self._forget_lost()
+            return Fence(self._peers)
+
+    def _forget_lost(self) -> None:
+        for peer in [peer for peer in self._peers if peer.error()]:
+            peer.close()
+            self._peers.remove(peer)

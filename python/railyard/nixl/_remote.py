@@ -5,10 +5,10 @@ import json
 import threading
 from typing import NamedTuple
 
-from railyard._engine import Engine
 from railyard._errors import Code, Error, invalid
 from railyard._peer import Peer, as_bytes
 from railyard.nixl._descriptors import AddressMap
+from railyard.nixl._fence import Connections
 
 _MAGIC = b"railyard-agent"
 _VERSION = 1
@@ -46,10 +46,10 @@ class Metadata(NamedTuple):
 class Remote:
     """It outlives its connections: one that is lost is made anew when it is next needed. Any thread may call it."""
 
-    def __init__(self, engine: Engine, metadata: Metadata) -> None:
-        self._engine = engine
+    def __init__(self, connections: Connections, metadata: Metadata) -> None:
+        self._connections = connections
         self._lock = threading.Lock()
-        self._peer = engine.connect(metadata.ticket, wait=False)
+        self._peer = connections.dial(metadata.ticket)
         self._redialled = False
         self.name = metadata.name
         self.ticket = metadata.ticket
@@ -63,11 +63,11 @@ class Remote:
         self.connection()
         self._redialled = False
 
-    def connection(self, timeout: float = 10) -> Peer:
+    def connection(self) -> Peer:
         """It may still be connecting."""
         with self._lock:
             if self._peer.error():
-                self._peer, self._redialled = self._engine.connect(self.ticket, timeout, wait=False), True
+                self._peer, self._redialled = self._connections.dial(self.ticket), True
             return self._peer
 
     def is_lost(self) -> bool:
