@@ -114,3 +114,23 @@ class Faults(Transfers):
         pair.decode.wait_until_ready()
         assert_it_works(pair, expected)
         abort(request)
+
+
+class WriteFaults(Faults):
+    """For servers whose prefill writes into decode's blocks."""
+
+    def test_a_decode_that_is_stopped_for_too_long_fails_its_request_and_goes_on(self, pair, expected):
+        def failed_writes():
+            return pair.prefill.log.read_text().count("the write to")
+
+        before = failed_writes()
+        with in_mid_transfer(pair, [PROMPTS[LONG]]) as (request,), pair.decode.stopped():
+            wait_for(lambda: failed_writes() > before, "the write to fail")
+        self.check_abandoned(pair, request)
+        assert_it_works(pair, expected)
+
+    def check_abandoned(self, pair, request):
+        """Decode's request, whose write prefill has given up."""
+        with pytest.raises(Refused):
+            pair.tokens(request)
+        wait_for(lambda: pair.used_blocks(pair.decode) == 0, "decode to free its blocks")

@@ -111,6 +111,14 @@ class Server:
         os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
 
+    @contextlib.contextmanager
+    def stopped(self):
+        os.killpg(self._process.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.killpg(self._process.pid, signal.SIGCONT)
+
     def send(self, path, body=None):
         """Makes a request. Closing what this returns aborts it."""
         connection = http.client.HTTPConnection(self.address, PORT, timeout=PATIENCE)

@@ -64,6 +64,88 @@ def test_vllm_keeps_the_real_nixl_and_names_the_tested_release_when_a_hook_has_g
     run("vllm", program)
 
 
+def test_vllm_pushes_only_over_the_connection_of_a_registration_and_fails_requests_that_get_nothing(run):
+    program = """
+        import queue, time, types
+        import msgspec, numpy
+        from railyard.integrations import vllm_push
+
+        vllm_push._STRAGGLER_SECONDS = 0.2
+        worker = types.SimpleNamespace(_recving_metadata={}, _failed_recv_reqs=queue.Queue())
+        prefill, decode = (vllm_push.PushAgent(worker, 1000, name) for name in ("prefill", "decode"))
+        source, blocks = numpy.ones(1000, numpy.uint8), numpy.zeros(1000, numpy.uint8)
+        here, there = ([(array.ctypes.data, 1000, 0)] for array in (source, blocks))
+        prefill.register_memory(here), decode.register_memory(there)
+        prefill.add_remote_agent(decode.get_agent_metadata()), decode.add_remote_agent(prefill.get_agent_metadata())
+
+        def until(condition):
+            while not condition():
+                prefill.get_new_notifs(), decode.get_new_notifs(), time.sleep(0.001)
+        def register(request):
+            worker._recving_metadata[request] = None
+            decode.send_notif("prefill", b"PUSH_REG:" + msgspec.msgpack.encode({"request_id": request}))
+        def write(request):
+            handle = prefill.initialize_xfer("WRITE", here, there, "decode", request.encode() + b":1")
+            prefill.transfer(handle)
+            return handle
+        def end(handle):
+            until(lambda: prefill.check_xfer_state(handle) != "PROC")
+            return prefill.check_xfer_state(handle)
+        def failed():
+            until(worker._failed_recv_reqs.qsize)
+            return worker._failed_recv_reqs.get()
+
+        assert end(write("never registered")) == "ERR"
+
+        register("orphan")
+        until(lambda: prefill._registered)
+        decode.engine.connect(prefill.engine.address).close()
+        assert failed() == "orphan"
+        register("next")  # So a new connection stands.
+        until(lambda: len(prefill._registered) == 2)
+        try:
+            assert end(write("orphan")) == "ERR"
+        except RuntimeError:
+            pass
+        assert not blocks.any()
+
+        decode._request_seconds = 0
+        register("forgotten")
+        assert end(write("next")) == "DONE" and blocks.all()
+        assert worker._failed_recv_reqs.empty()
+        del worker._recving_metadata["next"]
+        assert failed() == "forgotten"
+
+        decode._request_seconds = vllm_push._STRAGGLER_SECONDS = 1000
+        early = write("straggler")
+        register("straggler")
+        assert end(early) == "DONE"
+    """
+    run("vllm", program)
+
+
+def test_sglang_frees_blocks_only_after_the_fence(run):
+    program = """
+        import os, types
+        from unittest import mock
+        os.environ["SGLANG_DISAGGREGATION_NIXL_BACKEND"] = "RAILYARD"
+        from sglang.srt.plugins import load_plugins
+        load_plugins()
+        from sglang.srt.disaggregation.nixl.conn import NixlKVManager as Manager, NixlTransport
+
+        transport = NixlTransport.create(backend="RAILYARD")
+        manager = types.SimpleNamespace(transport=transport, _deferred_abort_ack_tracker={})
+        fence = transport._agent.fence = mock.Mock()
+        assert not Manager.is_abort_release_safe(manager, 1, 1) and not fence.called
+        for holds in (False, True):
+            fence.return_value.holds.return_value = holds
+            assert Manager.is_abort_release_safe(manager, 2, 0) is holds
+        Manager.clear_deferred_abort_state(manager, 1)  # As after its timeout.
+        assert (fence.call_count, fence.return_value.wait.call_count) == (2, 1)
+    """
+    run("sglang", program)
+
+
 def test_sglang_keeps_the_real_nixl_and_names_the_tested_release_when_a_hook_has_gone(run):
     program = """
         import os, sys, unittest

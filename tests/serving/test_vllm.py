@@ -1,7 +1,8 @@
 """Real vLLM, with no NIXL installed."""
 
-from scenarios import PROMPTS, Faults, Transfers, abort
-from servers import Vllm
+import pytest
+from scenarios import LONG, PROMPTS, Faults, Transfers, WriteFaults, assert_it_works, in_mid_transfer
+from servers import Refused, Vllm
 
 
 class TestPull(Faults):
@@ -14,15 +15,17 @@ class TestPull(Faults):
         super().check_orphan(pair, request, expected)
 
 
-class TestPush(Faults):
+class TestPush(WriteFaults):
     @staticmethod
     def make_pair():
         return Vllm("push")
 
-    def check_orphan(self, pair, request, expected):
-        """In this mode decode makes no call that could fail. Its request waits until the client gives up."""
-        assert pair.alone(PROMPTS[:1]) == expected[:1]
-        abort(request)
+    def test_a_prefill_that_is_stopped_for_too_long_fails_its_request_and_goes_on(self, pair, expected):
+        with in_mid_transfer(pair, [PROMPTS[LONG]]) as (request,), pair.prefill.stopped():
+            with pytest.raises(Refused):
+                pair.tokens(request)
+            assert pair.alone(PROMPTS[:1]) == expected[:1]
+        assert_it_works(pair, expected)
 
 
 class TestPullFromOneRankToTwo(Transfers):
@@ -35,3 +38,9 @@ class TestPushFromTwoRanksToOne(Transfers):
     @staticmethod
     def make_pair():
         return Vllm("push", parallel=(2, 1))
+
+
+class TestPushFromOneRankToTwo(Transfers):
+    @staticmethod
+    def make_pair():
+        return Vllm("push", parallel=(1, 2))

@@ -61,6 +61,8 @@ def _hook_worker() -> None:
     try:
         from vllm.distributed.kv_transfer.kv_connector.v1.nixl import base_worker
 
+        from railyard.integrations import vllm_push
+
         worker_class = base_worker.NixlBaseConnectorWorker
         for name in replacements:
             getattr(base_worker, name)
@@ -76,10 +78,15 @@ def _hook_worker() -> None:
             if not _selects_railyard(vllm_config.kv_transfer_config):
                 build(worker, vllm_config, *args, **kwargs)
                 return
+            pushes = isinstance(worker, vllm_push.NixlPushConnectorWorker)
+            make_agent = vllm_push.agent_factory(worker, vllm_config.kv_transfer_config) if pushes else Agent
+            replacements["NixlWrapper"] = make_agent
             with mock.patch.multiple(base_worker, **replacements):
                 build(worker, vllm_config, *args, **kwargs)
-        if getattr(worker, "_nixl_wrapper_cls", None) is not Agent:
+        if getattr(worker, "_nixl_wrapper_cls", None) is not make_agent:
             raise _unsupported("its worker did not take railyard's agent")
+        if pushes and (missing := [name for name in vllm_push.WORKER_NAMES if not hasattr(worker, name)]):
+            raise _unsupported(f"its worker has no {missing[0]}")
         _log.info("railyard carries the KV cache: %r", getattr(worker, "nixl_wrapper", "from the restore on"))
 
     vars(build_worker)["_railyard"] = True
