@@ -33,7 +33,7 @@ def fresh_tag() -> int:
     return 1 << 63 | (1 + secrets.randbelow((1 << 62) - 1)) << 1
 
 
-class CallBoard:
+class Mailbox:
     """The publisher's region: a flag for each slot, and the slots. Two calls may hit one slot, so callers repeat."""
 
     def __init__(self, engine: Engine) -> None:
@@ -51,7 +51,7 @@ class CallBoard:
                 yield ticket, tag
 
 
-def call(peer: Peer, board: bytes, tag: int) -> Transfer:
+def call(peer: Peer, mailbox: bytes, tag: int) -> Transfer:
     """Asks the publisher to begin the conversation with that tag, if it has not yet."""
     text = json.dumps([peer.engine.address, tag]).encode()
     line, slot = b"%d %s\n" % (zlib.crc32(text), text), secrets.randbelow(_SLOTS)
@@ -60,7 +60,7 @@ def call(peer: Peer, board: bytes, tag: int) -> Transfer:
             Code.limit, f"this engine's ticket is too long to pull with: the limit is about {_SLOT_BYTES} bytes"
         )
     spans = [(1, _SLOTS + slot * _SLOT_BYTES, len(line)), (0, slot, 1)]
-    return peer.write(peer.engine.register(b"\1" + line, "r"), board, spans)
+    return peer.write(peer.engine.register(b"\1" + line, "r"), mailbox, spans)
 
 
 class Conversation:
@@ -77,7 +77,7 @@ class Conversation:
         self._next: Expected | None = None
         self._listen()
 
-    def say(self, **fields: object) -> None:
+    def send(self, **fields: object) -> None:
         """Sends a message. If that fails, the conversation ends."""
         with self._lock:
             if not self._closed:
@@ -104,9 +104,9 @@ class Conversation:
             except Error as error:
                 self._end(error)
             else:
-                self._next.transfer.add_done_callback(self._hear)
+                self._next.transfer.add_done_callback(self._on_message)
 
-    def _hear(self, _: Transfer) -> None:
+    def _on_message(self, _: Transfer) -> None:
         with self._lock:
             arrived, self._next = self._next, None
             assert arrived

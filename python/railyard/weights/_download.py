@@ -21,7 +21,7 @@ from railyard.weights._errors import PullError, torn, unchanged
 from railyard.weights._holding import Holding
 from railyard.weights._manifest import Publisher
 from railyard.weights._plan import Plan
-from railyard.weights._sources import Fetch, Progress, PublisherSource, RelaySource, Shared, Source, Tasks
+from railyard.weights._sources import Fetch, Progress, PublisherSource, PullContext, RelaySource, Source, Tasks
 
 _TICK_SECONDS = 0.05
 # A publisher that is too busy to name the relays within this time is read meanwhile.
@@ -50,9 +50,9 @@ class Download:
         self._done = 0
         self._written = False
         self._tasks = Tasks()
-        self._shared = Shared(engine, plan, holding.regions, self._tasks, self._ended)
+        self._context = PullContext(engine, plan, holding.regions, self._tasks, self._ended)
         self._progress = Progress(engine, plan)
-        self._publishers = [PublisherSource(self._shared, *numbered) for numbered in enumerate(publishers)]
+        self._publishers = [PublisherSource(self._context, *numbered) for numbered in enumerate(publishers)]
         self._relays: list[RelaySource] = []
         self._began = time.monotonic()
         self._joining_until = self._began + _JOIN_SECONDS
@@ -108,7 +108,7 @@ class Download:
     def _meet(self, introduction: Message) -> None:
         for relay in introduction["relays"]:
             with contextlib.suppress(Error):  # There is no route to it.
-                self._relays.append(RelaySource(self._shared, relay, time.monotonic()))
+                self._relays.append(RelaySource(self._context, relay, time.monotonic()))
         self._joining_until = 0
         # Each waits twice as long as the one before it, so that a large fleet does not load the publishers with probes.
         self._probe_after_seconds = _FIRST_PROBE_SECONDS * 2 ** min(introduction["position"] - 1, 32)
@@ -228,7 +228,7 @@ class Download:
         for source in (*self._relays, *self._publishers):
             source.close()
         self._relays, self._publishers = [], []
-        del self._shared  # It refers back to this.
+        del self._context  # It refers back to this.
 
 
 def _held_by(sources: Sequence[Source]) -> int:

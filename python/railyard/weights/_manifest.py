@@ -65,9 +65,9 @@ class Address(NamedTuple):
 
 
 def encode_manifest(
-    version: Version, regions: Sequence[bytes], board: bytes, libraries: Sequence[str], table: Table
+    version: Version, regions: Sequence[bytes], mailbox: bytes, libraries: Sequence[str], table: Table
 ) -> bytes:
-    header = json.dumps([version, [descriptor.hex() for descriptor in regions], board.hex(), libraries])
+    header = json.dumps([version, [descriptor.hex() for descriptor in regions], mailbox.hex(), libraries])
     return b"%s\n%s" % (header.encode(), table.encoded)
 
 
@@ -79,16 +79,18 @@ class Publisher:
     peer: Peer
     version: Version
     regions: Sequence[bytes]
-    board: bytes
+    mailbox: bytes
     published: Published
 
     @staticmethod
     def decode(address: Address, peer: Peer, manifest: bytearray) -> "Publisher":
         try:
             end = manifest.index(b"\n")
-            version, regions, board, libraries = json.loads(manifest[:end])
+            version, regions, mailbox, libraries = json.loads(manifest[:end])
             published = Published(address.name, _table(bytes(memoryview(manifest)[end + 1 :])), tuple(libraries))
-            return Publisher(address, peer, version, list(map(bytes.fromhex, regions)), bytes.fromhex(board), published)
+            return Publisher(
+                address, peer, version, list(map(bytes.fromhex, regions)), bytes.fromhex(mailbox), published
+            )
         except (ValueError, TypeError):
             raise Error(Code.protocol, "its manifest is malformed") from None
 
@@ -162,13 +164,13 @@ def read_manifests(
                 read.add_done_callback(functools.partial(_put, answers, address))
             except Error as error:
                 fail(address, error)
-        patience, judged = Deadline(_STRAGGLER_SECONDS), 0
+        straggler_deadline, judged = Deadline(_STRAGGLER_SECONDS), 0
         while reads:
             left = deadline.left()
             try:
                 address = answers.get(timeout=_SLICE_SECONDS if left is None else min(left, _SLICE_SECONDS))
             except queue.Empty:
-                if len(publishers) > judged and 0 in (patience.left(), left):
+                if len(publishers) > judged and 0 in (straggler_deadline.left(), left):
                     if suffice(publishers := _agreed(publishers)):
                         return publishers
                     judged = len(publishers)

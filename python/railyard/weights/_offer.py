@@ -45,8 +45,8 @@ class Offer:
             thread = PublisherThread(engine, holding, ended=lambda: _open_offers.discard(self))
             resources.callback(thread.stop)
             descriptors = [lease.descriptor for lease in leases]
-            board = thread.board.region.descriptor
-            manifest = encode_manifest(self.version, descriptors, board, holding.libraries(), holding.table)
+            mailbox = thread.mailbox.region.descriptor
+            manifest = encode_manifest(self.version, descriptors, mailbox, holding.libraries(), holding.table)
             region = resources.enter_context(engine.register(manifest, "r"))
             address = Address(secrets.token_hex(8), engine.name, engine.address, region.descriptor.hex(), len(manifest))
             self._resources = resources.pop_all()

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from railyard._engine import Engine
 from railyard._errors import Code, Error
 from railyard._service import log
-from railyard.weights._conversation import CallBoard, Conversation, Message
+from railyard.weights._conversation import Conversation, Mailbox, Message
 from railyard.weights._convert import Buffer, Conversion, Converter
 from railyard.weights._holding import Holding
 
@@ -32,7 +32,7 @@ class PublisherThread:
     def __init__(self, engine: Engine, holding: Holding, ended: Callable[[], object]) -> None:
         self._engine = engine
         self._ended = ended
-        self.board = CallBoard(engine)
+        self.mailbox = Mailbox(engine)
         self._converter = Converter(engine, holding)
         self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._conversations: dict[int, Conversation | None] = {}  # By tag. Ended ones stay, as a call may come twice.
@@ -63,7 +63,7 @@ class PublisherThread:
                 task()
                 last_task = time.monotonic()
         finally:
-            self.board.region.close()
+            self.mailbox.region.close()
             self._answer_calls()
             self._converter.close()
             for conversation in self._tags:
@@ -74,7 +74,7 @@ class PublisherThread:
                 self._ended()
 
     def _answer_calls(self) -> None:
-        for ticket, tag in self.board.take():
+        for ticket, tag in self.mailbox.take():
             if tag not in self._conversations:
                 try:
                     peer = self._engine.connect(ticket, wait=False)
@@ -95,7 +95,7 @@ class PublisherThread:
                     del self._groups[name]
         elif "join" in message:
             group = self._groups[message["join"]]
-            conversation.say(relays=list(group.values())[::-1][:_RELAYS_NAMED], position=len(group))
+            conversation.send(relays=list(group.values())[::-1][:_RELAYS_NAMED], position=len(group))
             group[conversation] = message["relay"]
         else:
             self._waiting.append((conversation, message))
@@ -112,7 +112,7 @@ class PublisherThread:
                     self._convert(conversation, request, buffer)
             except Exception as error:  # The array library's, too: it may have run out of memory.
                 code = error.code if isinstance(error, Error) else Code.device
-                conversation.say(request=request["request"], code=code.value, error=str(error))
+                conversation.send(request=request["request"], code=code.value, error=str(error))
             self._waiting.popleft()
 
     def _convert(self, conversation: Conversation, request: Message, buffer: Buffer) -> None:
@@ -123,7 +123,7 @@ class PublisherThread:
         def finish() -> None:
             buffer.busy, error = False, write.error()
             outcome = {"code": error.code.value, "error": str(error)} if error else {}
-            conversation.say(request=request["request"], **outcome)
+            conversation.send(request=request["request"], **outcome)
             self._convert_waiting()
 
         write.add_done_callback(lambda _: self._tasks.put(finish))

@@ -85,7 +85,7 @@ class Fetch:
 
 
 @dataclasses.dataclass
-class Shared:
+class PullContext:
     """What the sources of one pull have in common."""
 
     engine: Engine
@@ -97,7 +97,7 @@ class Shared:
 
 
 class Source(abc.ABC):
-    def __init__(self, shared: Shared, name: str, peer: Peer, routes: dict[Route, int]) -> None:
+    def __init__(self, context: PullContext, name: str, peer: Peer, routes: dict[Route, int]) -> None:
         self.name = name
         self.rate = Rate()
         self.fetches: list[Fetch] = []
@@ -105,7 +105,7 @@ class Source(abc.ABC):
         self.resting_until = 0.0
         self.held = 0
         """The pieces that it is known to have."""
-        self._shared = shared
+        self._context = context
         self._peer = peer
         self._routes = routes
 
@@ -121,7 +121,7 @@ class Source(abc.ABC):
             room_bytes = min(self._fetch_bytes(rate or 0), MOST_BYTES if route.converted else _MAX_FETCH_BYTES)
             fetch, numbers, parts = Fetch(0, 0, now), list[int](), 0
             for number in numbers_in(available & pieces):
-                piece = self._shared.plan.pieces[number]
+                piece = self._context.plan.pieces[number]
                 parts += len(piece.parts)
                 if numbers and (probe or fetch.nbytes + piece.nbytes > room_bytes or parts > MOST_PARTS):
                     break
@@ -155,16 +155,16 @@ class Source(abc.ABC):
         self.cancel()
         abandon(fetch.read for fetch in self.fetches if fetch.read)
         # Late tasks refer to this source. Through it they would keep the tensors and the peer alive, in a cycle.
-        del self._shared
+        del self._context
 
     @abc.abstractmethod
     def _start(self, fetch: Fetch, route: Route, numbers: Sequence[int]) -> None: ...
 
     def _fetch_bytes(self, rate: float) -> float:
-        return min(max(self._shared.plan.nbytes / _FETCHES, rate * _MIN_FETCH_SECONDS), rate * _MAX_FETCH_SECONDS)
+        return min(max(self._context.plan.nbytes / _FETCHES, rate * _MIN_FETCH_SECONDS), rate * _MAX_FETCH_SECONDS)
 
     def _read(self, fetch: Fetch, route: Route, descriptor: bytes, spans: Sequence[Sequence[Any]]) -> None:
-        region = self._shared.regions[route.local_region]
+        region = self._context.regions[route.local_region]
         read = fetch.read = self._peer.read(region, descriptor, itertools.chain.from_iterable(spans))
 
         def finish() -> None:
@@ -176,7 +176,7 @@ class Source(abc.ABC):
         self._after(read, finish)
 
     def _after(self, transfer: Transfer, task: Callable[[], object]) -> None:
-        tasks = self._shared.tasks
+        tasks = self._context.tasks
         transfer.add_done_callback(lambda _: tasks.put(task))
 
     def _end(self, fetch: Fetch, *, whole: bool) -> None:
@@ -185,15 +185,15 @@ class Source(abc.ABC):
         self.fetches.remove(fetch)
         if whole:
             self.rate.add(fetch.nbytes, fetch.began, time.monotonic())
-        self._shared.ended(self, fetch, whole)
+        self._context.ended(self, fetch, whole)
 
 
 class PublisherSource(Source):
     """It is read, or asked to convert and write. One of a pull's publishers also names its relays."""
 
-    def __init__(self, shared: Shared, number: int, publisher: Publisher) -> None:
-        routes = {route: pieces for route, pieces in shared.plan.by_route.items() if route.publisher == number}
-        super().__init__(shared, publisher.address.name, publisher.peer, routes)
+    def __init__(self, context: PullContext, number: int, publisher: Publisher) -> None:
+        routes = {route: pieces for route, pieces in context.plan.by_route.items() if route.publisher == number}
+        super().__init__(context, publisher.address.name, publisher.peer, routes)
         self.held = sum(routes.values())
         self.conversation: Conversation | None = None
         self._publisher = publisher
@@ -205,13 +205,13 @@ class PublisherSource(Source):
 
     def join(self, group: str, relay: Message, introduced: Callable[[Message], object]) -> None:
         self._introduced = introduced
-        self._say(join=group, relay=relay)
+        self._send(join=group, relay=relay)
 
     def tick(self, now: float) -> None:
         if self._called is not None and now - self._called > _RECALL_SECONDS and not self.failure:
             self._called = math.inf  # Until the call has landed.
             try:
-                write = call(self._peer, self._publisher.board, self._tag)
+                write = call(self._peer, self._publisher.mailbox, self._tag)
             except Error as error:
                 return self.fail(error)
             self._after(write, functools.partial(self._check_call, write))
@@ -224,25 +224,25 @@ class PublisherSource(Source):
         self.conversation = self._introduced = None
 
     def _start(self, fetch: Fetch, route: Route, numbers: Sequence[int]) -> None:
-        plan = self._shared.plan
+        plan = self._context.plan
         if not route.converted:
             descriptor = self._publisher.regions[route.remote_region]
             return self._read(fetch, route, descriptor, [plan.spans(number, route) for number in numbers])
-        fetch.lease = self._shared.regions[route.local_region].lease("w")
+        fetch.lease = self._context.regions[route.local_region].lease("w")
         self._requests[request := next(self._request_numbers)] = fetch
         conversions = [conversion for number in numbers for conversion in plan.conversions(number, route)]
-        self._say(request=request, convert=conversions, region=route.remote_region, into=fetch.lease.descriptor.hex())
+        self._send(request=request, convert=conversions, region=route.remote_region, into=fetch.lease.descriptor.hex())
 
-    def _say(self, **fields: object) -> None:
+    def _send(self, **fields: object) -> None:
         if self.conversation is None:
-            tasks = self._shared.tasks
+            tasks = self._context.tasks
 
             def deliver(_: Conversation, message: Message | Error) -> None:
-                tasks.put(functools.partial(self._hear, message))
+                tasks.put(functools.partial(self._on_message, message))
 
             self.conversation, self._called = Conversation(self._peer, self._tag, deliver, calling=True), -math.inf
             self.tick(time.monotonic())
-        self.conversation.say(**fields)
+        self.conversation.send(**fields)
 
     def _check_call(self, write: Transfer) -> None:
         if error := write.error():
@@ -250,7 +250,7 @@ class PublisherSource(Source):
         elif self._called is not None:
             self._called = time.monotonic()
 
-    def _hear(self, message: Message | Error) -> None:
+    def _on_message(self, message: Message | Error) -> None:
         self._called = None
         if isinstance(message, Error):
             self.fail(message)
@@ -265,16 +265,16 @@ class PublisherSource(Source):
 class RelaySource(Source):
     """Its table is this puller's, so a piece has the same place in its regions as in ours."""
 
-    def __init__(self, shared: Shared, relay: Message, now: float) -> None:
+    def __init__(self, context: PullContext, relay: Message, now: float) -> None:
         routes: dict[Route, int] = {}
-        for route, pieces in shared.plan.by_route.items():
+        for route, pieces in context.plan.by_route.items():
             same_place = Route(-1, route.local_region, route.local_region, False)
             routes[same_place] = routes.get(same_place, 0) | pieces
-        super().__init__(shared, relay["name"], shared.engine.connect(relay["ticket"], wait=False), routes)
+        super().__init__(context, relay["name"], context.engine.connect(relay["ticket"], wait=False), routes)
         self._descriptors = list(map(bytes.fromhex, relay["regions"]))
         self._progress_descriptor = bytes.fromhex(relay["progress"])
-        self._progress = bytearray(_PROGRESS.size + (len(shared.plan.pieces) + 7) // 8)
-        self._progress_region = shared.engine.register(self._progress, "none")
+        self._progress = bytearray(_PROGRESS.size + (len(context.plan.pieces) + 7) // 8)
+        self._progress_region = context.engine.register(self._progress, "none")
         self._poll: Transfer | None = None
         self._met, self._polled = now, -math.inf
         self._beats, self._own_rate, self._heard = 0, 0.0, now
@@ -315,7 +315,7 @@ class RelaySource(Source):
         self._progress_region.close()
 
     def _is_whole(self) -> bool:
-        return self.held.bit_count() == len(self._shared.plan.pieces)
+        return self.held.bit_count() == len(self._context.plan.pieces)
 
     def _note_progress(self) -> None:
         poll, self._poll = self._poll, None
@@ -328,5 +328,5 @@ class RelaySource(Source):
         self._own_rate = rate if 0 < rate < math.inf else 0
 
     def _start(self, fetch: Fetch, route: Route, numbers: Sequence[int]) -> None:
-        spans = [self._shared.plan.spans(number, None) for number in numbers]
+        spans = [self._context.plan.spans(number, None) for number in numbers]
         self._read(fetch, route, self._descriptors[route.remote_region], spans)
