@@ -1,21 +1,17 @@
 #include "base/encoding.h"
 
 #include <fmt/core.h>
+#include <iconv.h>
 
 #include <algorithm>
 #include <bit>
+#include <cerrno>
+#include <cstdint>
 
 #include "base/text.h"
 
 namespace railyard {
 namespace {
-
-void append_utf8(std::string& text, char32_t point) {
-  const int following = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
-  constexpr unsigned kLeads[] = {0, 0xc0, 0xe0, 0xf0};
-  text += static_cast<char>(kLeads[following] | point >> (6 * following));
-  for (int i = following - 1; i >= 0; --i) text += static_cast<char>(0x80 | (point >> (6 * i) & 0x3f));
-}
 
 bool continues(char byte) { return (byte & 0xc0) == 0x80; }
 
@@ -40,22 +36,19 @@ std::size_t character_bytes(std::string_view text) {
 
 std::string decode_text(std::string_view bytes) {
   if (bytes.starts_with("\xef\xbb\xbf")) return std::string(bytes.substr(3));
-  const bool little_endian = bytes.starts_with("\xff\xfe");
-  if (!little_endian && !bytes.starts_with("\xfe\xff")) return std::string(bytes);
-  const auto unit = [&](std::size_t at) {
-    const auto byte = [&](bool second) { return char32_t{static_cast<unsigned char>(bytes[at + (second ? 1 : 0)])}; };
-    return byte(little_endian) << 8 | byte(!little_endian);
-  };
-  std::string text;
-  for (std::size_t at = 2; at + 1 < bytes.size(); at += 2) {
-    char32_t point = unit(at);
-    if (point >> 10 == 0x36 && at + 3 < bytes.size() && unit(at + 2) >> 10 == 0x37) {  // a surrogate pair
-      at += 2;
-      point = 0x10000 + ((point & 0x3ff) << 10 | (unit(at) & 0x3ff));
-    }
-    append_utf8(text, point);
-  }
-  return text;
+  if (!bytes.starts_with("\xff\xfe") && !bytes.starts_with("\xfe\xff")) return std::string(bytes);
+  const auto converter = iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<std::intptr_t>(converter) == -1) return std::string(bytes);
+  std::string text(2 * bytes.size(), '\0');
+  char* from = const_cast<char*>(bytes.data());
+  char* to = text.data();
+  std::size_t left = bytes.size();
+  std::size_t room = text.size();
+  // A file that was cut short may end inside a character, which is EINVAL. What comes before that is still good.
+  const bool damaged = iconv(converter, &from, &left, &to, &room) == static_cast<std::size_t>(-1) && errno != EINVAL;
+  iconv_close(converter);
+  text.resize(text.size() - room);
+  return damaged ? std::string(bytes) : text;
 }
 
 std::string valid_utf8(std::string_view text) {

@@ -4,6 +4,13 @@
 
 namespace railyard::test {
 
+TEST(Utf16, IsDecodedInEitherByteOrder) {
+  using namespace std::string_view_literals;
+  EXPECT_EQ(decode_text("\xff\xfez\0\xe9\0\x3d\xd8\x00\xde"sv), "zé\U0001f600");
+  EXPECT_EQ(decode_text("\xfe\xff\0z\0\xe9\xd8\x3d\xde\x00"sv), "zé\U0001f600");
+  EXPECT_EQ(decode_text("\xff\xfez\0\x3d\xd8"sv), "z");  // cut short inside a character
+}
+
 TEST(Utf8, KeepsTheFirstAndLastCharacterOfEachLength) {
   const std::string text = "\x7f\u0080\u07ff\u0800\ud7ff\ue000\ufffd\U00010000\U0010ffff";
   EXPECT_EQ(valid_utf8(text), text);

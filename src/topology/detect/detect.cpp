@@ -1,8 +1,7 @@
-#include <unistd.h>
-
 #include "base/cpus.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "topology/detect/drivers.h"
 #include "topology/detect/sysfs.h"
@@ -44,10 +43,9 @@ Probe probe_for(const std::string& sysroot) {
   Probe probe{.root = sysroot};
   if (!probe.live()) return probe;
   // Kubernetes' SR-IOV plugin sets PCIDEVICE_<RESOURCE> to the addresses that it gave the pod.
-  for (char** entry = environ; *entry != nullptr; entry++) {
-    const std::string_view variable = *entry;
-    if (!variable.starts_with("PCIDEVICE_")) continue;
-    for (const std::string_view field : split(variable.substr(variable.find('=') + 1), ',')) {
+  for (const auto& [name, value] : all_variables()) {
+    if (!name.starts_with("PCIDEVICE_")) continue;
+    for (const std::string_view field : split(value, ',')) {
       if (const auto address = pci_address(field)) probe.allotted_functions.push_back(*address);
     }
   }

@@ -1,13 +1,9 @@
 #include "topology/detect/sysfs.h"
 
-#include <dirent.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
-#include <climits>
-#include <cstdlib>
-#include <memory>
+#include <filesystem>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -16,10 +12,6 @@
 
 namespace railyard::topology {
 namespace {
-
-struct CloseFolder {
-  void operator()(DIR* folder) const { ::closedir(folder); }
-};
 
 // A link runs at the lesser of what its two ends can do. The current speed is no guide: an idle GPU lowers it.
 void read_link(const std::string& folder, Location& location) {
@@ -39,10 +31,9 @@ void read_link(const std::string& folder, Location& location) {
 
 std::vector<std::string> list_folder(const std::string& path) {
   std::vector<std::string> names;
-  const std::unique_ptr<DIR, CloseFolder> folder(::opendir(path.c_str()));
-  if (!folder) return names;
-  while (const dirent* entry = ::readdir(folder.get())) {
-    if (entry->d_name[0] != '.') names.emplace_back(entry->d_name);
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(path, error), end; entry != end; entry.increment(error)) {
+    if (std::string name = entry->path().filename(); !name.starts_with('.')) names.push_back(std::move(name));
   }
   std::sort(names.begin(), names.end(), id_before);
   return names;
@@ -58,21 +49,18 @@ std::vector<std::string> list_devices(const std::string& path, Machine& machine)
 std::string attribute(const std::string& path) { return read_attribute(path).value_or(""); }
 
 std::string link_name(const std::string& path) {
-  std::array<char, PATH_MAX> target;
-  const ssize_t length = ::readlink(path.c_str(), target.data(), target.size());
-  if (length <= 0) return {};
-  return std::string(split({target.data(), static_cast<std::size_t>(length)}, '/').back());
+  std::error_code error;
+  return std::filesystem::read_symlink(path, error).filename();
 }
 
 bool may_open(const std::string& path) { return ::access(path.c_str(), R_OK | W_OK) == 0; }
 
 PciFunction locate_device(const std::string& device_link) {
   PciFunction function;
-  std::array<char, PATH_MAX> resolved;
-  if (::realpath(device_link.c_str(), resolved.data()) == nullptr) return function;
+  const std::string path = resolve_path(device_link);
+  if (path.empty()) return function;
 
   Location& location = function.location;
-  const std::string_view path = resolved.data();
   for (const std::string_view part : split(path, '/')) {
     if (const auto address = pci_address(part)) {
       if (!location.address.empty()) location.bridges.push_back(location.address);
