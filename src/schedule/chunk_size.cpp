@@ -24,33 +24,32 @@ constexpr std::uint64_t kChunkAlignment = 4 * kKiB;
 
 }  // namespace
 
-std::uint64_t window_bytes(const Situation& situation) {
-  const double on_the_wire = 3 * situation.channel_bytes_per_s * to_seconds(situation.round_trip);
-  double queued = situation.channel_bytes_per_s * kWindowSeconds;
+std::uint64_t window_bytes(const ChannelLoad& load) {
+  const double on_the_wire = 3 * load.channel_bytes_per_s * to_seconds(load.round_trip);
+  double queued = load.channel_bytes_per_s * kWindowSeconds;
   const double most =
-      std::max(kWindowChunks * static_cast<double>(situation.max_chunk_bytes),
-               std::clamp(situation.channel_bytes_per_s * kLeastWindowSeconds, kUsualWindowBytes, kLargestWindowBytes));
-  if (!situation.fixed_window) queued = std::min(queued, most);
-  const double earned = kLeastChunkBytes + 2 * situation.proven_bytes;
+      std::max(kWindowChunks * static_cast<double>(load.max_chunk_bytes),
+               std::clamp(load.channel_bytes_per_s * kLeastWindowSeconds, kUsualWindowBytes, kLargestWindowBytes));
+  if (!load.fixed_window) queued = std::min(queued, most);
+  const double earned = kLeastChunkBytes + 2 * load.proven_bytes;
   return static_cast<std::uint64_t>(std::min(std::max(on_the_wire + queued, kLeastWindowBytes), earned));
 }
 
-std::uint64_t next_chunk_bytes(const Situation& situation) {
-  const auto in_flight = static_cast<double>(situation.in_flight_bytes);
-  const auto largest = static_cast<double>(situation.max_chunk_bytes);
-  const double share =
-      static_cast<double>(situation.unfinished_bytes) * situation.channel_bytes_per_s / situation.total_bytes_per_s;
+std::uint64_t next_chunk_bytes(const ChannelLoad& load) {
+  const auto in_flight = static_cast<double>(load.in_flight_bytes);
+  const auto largest = static_cast<double>(load.max_chunk_bytes);
+  const double share = static_cast<double>(load.unfinished_bytes) * load.channel_bytes_per_s / load.total_bytes_per_s;
   const double least =
-      std::max(situation.channel_bytes_per_s * kShortestChunkSeconds,
-               std::clamp(situation.rail_bytes_per_s * kShortestChunkSeconds, kLeastChunkBytes, kLeastFastChunkBytes));
+      std::max(load.channel_bytes_per_s * kShortestChunkSeconds,
+               std::clamp(load.rail_bytes_per_s * kShortestChunkSeconds, kLeastChunkBytes, kLeastFastChunkBytes));
   const double room = share - in_flight;
-  if (room <= 0 || (room < least && !situation.may_round_up)) return 0;
+  if (room <= 0 || (room < least && !load.may_round_up)) return 0;
 
   // Short chunks at the start fill the pipeline sooner, and at the end drain it sooner.
   const double wanted =
-      std::min({std::max(in_flight, largest / 2), share / 2, room, static_cast<double>(window_bytes(situation)) / 3});
+      std::min({std::max(in_flight, largest / 2), share / 2, room, static_cast<double>(window_bytes(load)) / 3});
   const auto bytes = static_cast<std::uint64_t>(std::max(wanted, least));
-  return std::min(bytes / kChunkAlignment * kChunkAlignment, situation.max_chunk_bytes);
+  return std::min(bytes / kChunkAlignment * kChunkAlignment, load.max_chunk_bytes);
 }
 
 }  // namespace railyard::schedule

@@ -9,7 +9,7 @@
 namespace railyard::schedule {
 
 /// One channel, and the work that it shares with others.
-struct Situation {
+struct ChannelLoad {
   double channel_bytes_per_s = 0;
   double rail_bytes_per_s = 0;
   double total_bytes_per_s = 0;  ///< Of all the channels that may carry this work.
@@ -24,10 +24,10 @@ struct Situation {
 };
 
 /// The channel's window: a few milliseconds of its own rate, so that a slow rail holds little.
-std::uint64_t window_bytes(const Situation& situation);
+std::uint64_t window_bytes(const ChannelLoad& load);
 
 /// The size of the next chunk, or 0 if it is better left to others. A channel holds no more than its share of the
 /// unfinished bytes, so that all finish together.
-std::uint64_t next_chunk_bytes(const Situation& situation);
+std::uint64_t next_chunk_bytes(const ChannelLoad& load);
 
 }  // namespace railyard::schedule

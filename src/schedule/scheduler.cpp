@@ -330,28 +330,28 @@ const Scheduler::Totals& Scheduler::totals_of(Flow& flow) const {
 
 Scheduler::Offer Scheduler::offer(Flow& flow, const Channel& channel, Time now) const {
   const Rail& rail = rails_[channel.rail];
-  Situation situation{.channel_bytes_per_s = rail.meter.bytes_per_s() / static_cast<double>(rail.in_use()),
-                      .in_flight_bytes = channel.in_flight_bytes,
-                      .unfinished_bytes = flow.queued_bytes,
-                      .max_chunk_bytes = rail.traits.chunk_bytes,
-                      .round_trip = rail.meter.round_trip(),
-                      .fixed_window = rail.traits.fixed_window};
+  ChannelLoad load{.channel_bytes_per_s = rail.meter.bytes_per_s() / static_cast<double>(rail.in_use()),
+                   .in_flight_bytes = channel.in_flight_bytes,
+                   .unfinished_bytes = flow.queued_bytes,
+                   .max_chunk_bytes = rail.traits.chunk_bytes,
+                   .round_trip = rail.meter.round_trip(),
+                   .fixed_window = rail.traits.fixed_window};
   if (flow.rails.size() > 1 && policy_ == Policy::adaptive) {
-    situation.proven_bytes = static_cast<double>(rail.proven_bytes) / static_cast<double>(rail.in_use());
+    load.proven_bytes = static_cast<double>(rail.proven_bytes) / static_cast<double>(rail.in_use());
   }
-  if (channel.in_flight_bytes >= window_bytes(situation)) return {.window_full = true};
+  if (channel.in_flight_bytes >= window_bytes(load)) return {.window_full = true};
   if (policy_ == Policy::round_robin) return {&flow, rail_in_turn(flow) == channel.rail ? rail.traits.chunk_bytes : 0};
 
   const bool far = flow.roles[channel.rail] == Flow::Role::far;
   const Totals& totals = totals_of(flow);
   const double fastest_near = totals.fastest_near;
-  situation.rail_bytes_per_s = rail.meter.bytes_per_s();
-  situation.total_bytes_per_s = totals.bytes_per_s;
-  situation.unfinished_bytes += totals.in_flight_bytes;
+  load.rail_bytes_per_s = rail.meter.bytes_per_s();
+  load.total_bytes_per_s = totals.bytes_per_s;
+  load.unfinished_bytes += totals.in_flight_bytes;
   if (far && fastest_near > 0 && flow.queued_bytes <= rail.traits.chunk_bytes) return {};
-  situation.may_round_up = rail.meter.bytes_per_s() >= fastest_near / 2 ||
-                           now - rail.meter.last_measured() > remeasure_after(rail.meter.bytes_per_s());
-  return {&flow, next_chunk_bytes(situation)};
+  load.may_round_up = rail.meter.bytes_per_s() >= fastest_near / 2 ||
+                      now - rail.meter.last_measured() > remeasure_after(rail.meter.bytes_per_s());
+  return {&flow, next_chunk_bytes(load)};
 }
 
 std::optional<RailId> Scheduler::rail_in_turn(const Flow& flow) const {

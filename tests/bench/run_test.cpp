@@ -47,7 +47,7 @@ class BenchRun : public ::testing::Test {
   ServerOptions options_{.host = "127.0.0.1", .port = 0, .key = "test", .max_bytes = 64 * kMiB, .stop = &stop_};
   std::promise<std::uint16_t> port_;
   std::future<Status> served_;
-  Target target_{.key = "test", .patience = Seconds(30)};
+  Target target_{.key = "test", .dial_timeout = Seconds(30)};
 };
 
 TEST_F(BenchRun, EachOperationRunsOnAllGpusBothWays) {

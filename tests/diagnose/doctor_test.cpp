@@ -43,15 +43,15 @@ class Doctor : public ::testing::Test {
 
   /// A line for each check of at least that gravity.
   std::string found(const Variables& variables = {}, Health least = Health::warning) {
-    Patient patient = test::must(Patient::admit(root.path(), variables));
-    patient.ucx_names = {"UCX_TLS", "UCX_NET_DEVICES", "UCX_MAX_RMA_RAILS", "UCX_RNDV_SCHEME", "UCX_IB_NUM_PATHS"};
-    patient.gpu_health = health;
-    for (Gpu& gpu : patient.machine.gpus) {
+    SystemInfo system = test::must(SystemInfo::collect(root.path(), variables));
+    system.ucx_names = {"UCX_TLS", "UCX_NET_DEVICES", "UCX_MAX_RMA_RAILS", "UCX_RNDV_SCHEME", "UCX_IB_NUM_PATHS"};
+    system.gpu_health = health;
+    for (Gpu& gpu : system.machine.gpus) {
       if (const auto* told = topology::find_by_id(health, gpu.id)) gpu.nvlinks = told->nvlinks.up;
     }
-    patient.statistics = statistics;
+    system.statistics = statistics;
     std::string lines;
-    for (const Check& check : examine(patient)) {
+    for (const Check& check : examine(system)) {
       EXPECT_NE(check.evidence, "") << check.name;
       EXPECT_TRUE(check.health < Health::warning || !check.remedy.empty()) << check.name;
       if (check.health < least) continue;

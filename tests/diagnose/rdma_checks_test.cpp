@@ -38,10 +38,10 @@ std::vector<std::string> judged(const std::vector<RdmaPortUse>& ports) {
 class RdmaCheck : public test::OnVerbs {
  protected:
   static std::vector<std::string> checked() {
-    Patient patient;
-    patient.machine.nics.emplace_back().ports.emplace_back();
+    SystemInfo system;
+    system.machine.nics.emplace_back().ports.emplace_back();
     Checks checks;
-    check_rdma(patient, checks);
+    check_rdma(system, checks);
     return lines_of(checks);
   }
 };

@@ -68,6 +68,14 @@ def test_a_dead_rail_and_one_that_drops_large_packets_are_named(railyard, rails,
     assert "path MTU 4004:" in paths["rail1"]["evidence"]  # veth leaves room for a VLAN tag
 
 
+def test_the_mtu_is_probed_on_a_server_that_listens_on_the_wildcard_address(railyard, rails):
+    lab = rails("max")
+    _, port = serve(railyard, "--listen", "0.0.0.0", prefix=lab.command("b"))
+    host = f"{lab.address('b')}:{port}"
+    document = railyard.json("doctor", host, "--rails", "rail", prefix=lab.command("a"), status=None)
+    assert named(document, "path")["rail0"]["evidence"].endswith("path MTU 9000")
+
+
 def test_a_cut_rail_fails_unless_it_is_left_out(railyard, rails):
     lab = rails("max", "max")
     lab.cut(1)
@@ -174,7 +182,7 @@ def test_monitor_counts_what_the_kernel_does_and_names_the_idle_nic(railyard, ra
     run = ("--transport", "tcp", "--rails", "=rail0", "--size", "8M", "--iters", 4, "--warmup", 0)
     railyard("bench", f"{lab.address('b')}:{port}", *run, prefix=lab.command("a"))
     sent = lab.bytes()[0][0]
-    while sum(int(part.split(",")[0]) for part in text.split('"tx_bytes": ')[1:]) < sent - 10_000:
+    while sum(int(part.split(",")[0]) for part in text.split('"tx_bytes":')[1:]) < sent - 10_000:
         text += monitor.stdout.readline()
     monitor.send_signal(signal.SIGINT)
     samples = json.loads(text + monitor.stdout.read())["samples"]

@@ -16,7 +16,7 @@ struct Target {
   std::string address;                  ///< "host", "host:port" or "[v6]:port". The default port is kDefaultPort.
   std::optional<std::string> key = {};  ///< The default is RAILYARD_KEY, else the key of an open server.
   /// How long to go on dialling, in place of the run's timeout. A server's port is closed for a moment between runs.
-  std::optional<Seconds> patience = {};
+  std::optional<Seconds> dial_timeout = {};
 };
 
 struct Progress {

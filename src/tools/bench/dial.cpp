@@ -27,18 +27,18 @@ Error with_advice(Error error) {
 
 /// `waiting` is set once the server has said that it is busy.
 Result<Call> dial_once(const Engine& engine, const std::string& address, Seconds dialling, const Message& greeting,
-                       const Patience& patience, const Observer& observer, bool& waiting) {
+                       const DialTimeouts& timeouts, const Observer& observer, bool& waiting) {
   const Time began = Clock::now();
   RY_ASSIGN(Peer peer, engine.connect(address, dialling));
   Conversation conversation(engine, std::move(peer));
   // An answer may overtake the acknowledgement, and the peer close after it: only the answer tells.
   std::ignore = conversation.send(greeting);
   const Duration connecting = Clock::now() - began;
-  Result<Message> answer = conversation.receive(patience.answer);
+  Result<Message> answer = conversation.receive(timeouts.answer);
   if (answer && answer->kind == Message::Kind::busy) {
     if (!waiting && observer.on_note) observer.on_note("the server is busy with another client; waiting");
     waiting = true;
-    answer = conversation.receive(patience.turn);
+    answer = conversation.receive(timeouts.turn);
   }
   if (answer) return Call{std::move(conversation), *std::move(answer), connecting};
   conversation.peer().close();
@@ -59,7 +59,7 @@ Result<Engine> create_client_engine(const Target& target, Config config) {
   return Engine::create(config);
 }
 
-Result<Call> dial(const Engine& engine, const Target& target, const Message& greeting, const Patience& patience,
+Result<Call> dial(const Engine& engine, const Target& target, const Message& greeting, const DialTimeouts& timeouts,
                   const Observer& observer) {
   RY_ASSIGN(const HostPort server, parse_target(target));
   const std::string address = format_host_port(server.host, server.port.value_or(kDefaultPort));
@@ -68,11 +68,11 @@ Result<Call> dial(const Engine& engine, const Target& target, const Message& gre
   for (Duration pause = std::chrono::milliseconds(2);;
        pause = std::min<Duration>(2 * pause, std::chrono::milliseconds(100))) {
     Result<Call> call =
-        dial_once(engine, address, target.patience.value_or(patience.turn), greeting, patience, observer, waiting);
+        dial_once(engine, address, target.dial_timeout.value_or(timeouts.turn), greeting, timeouts, observer, waiting);
     if (call) return call;
     // A server that is about to restart its engine accepts a caller and then drops it, or restarts within the call.
     const bool dropped = call.error().code == Code::peer_lost || call.error().code == Code::stale;
-    if (!dropped || Clock::now() - began >= patience.turn) return with_advice(call.error());
+    if (!dropped || Clock::now() - began >= timeouts.turn) return with_advice(call.error());
     std::this_thread::sleep_for(pause);
   }
 }

@@ -20,13 +20,13 @@ struct Call {
   Duration connecting;  ///< From dialling until the server held the greeting.
 };
 
-struct Patience {
+struct DialTimeouts {
   Seconds turn;  ///< How long to wait for a connection, and for the end of another client's run.
   Timeout answer;
 };
 
 /// Connects, sends `greeting`, and returns the first answer other than `busy`.
-Result<Call> dial(const Engine& engine, const Target& target, const Message& greeting, const Patience& patience,
+Result<Call> dial(const Engine& engine, const Target& target, const Message& greeting, const DialTimeouts& timeouts,
                   const Observer& observer);
 
 }  // namespace railyard::bench

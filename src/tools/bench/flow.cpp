@@ -115,7 +115,7 @@ Status Flow::stream(const Quota& quota, Timing& timing) {
 
 Status Flow::round_trip(Timing& timing) {
   const Time began = Clock::now();
-  RY_TRY(volley());
+  RY_TRY(send_ping());
   timing.post.add(Clock::now() - began);
   if (params_.op == Op::send) {
     // Posted while the message is on its way, as ucx_perftest does.
@@ -129,7 +129,7 @@ Status Flow::round_trip(Timing& timing) {
   return {};
 }
 
-Status Flow::volley() {
+Status Flow::send_ping() {
   // The answer shows that it arrived. Waiting for its acknowledgement as well would time that too.
   RY_ASSIGN(const Transfer transfer, start());
   unwaited_.push_back(transfer);
@@ -165,7 +165,7 @@ Status Flow::take_messages(const std::atomic<std::uint64_t>& expected, std::dequ
     }
     posted.pop_front();
     ++received;
-    if (params_.latency) RY_TRY(volley());
+    if (params_.latency) RY_TRY(send_ping());
   }
   return {};
 }

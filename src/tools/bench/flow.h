@@ -46,7 +46,7 @@ class Flow {
   /// Keeps Params::inflight transfers going, or plays ping-pong.
   Status run(const Quota& quota, Timing& timing);
   /// Starts a ping or its answer.
-  Status volley();
+  Status send_ping();
   /// Posts receives until as many messages have come as `expected` says, which changes once the sender has finished.
   Status receive(const std::atomic<std::uint64_t>& expected);
   /// Waits for the pings and pongs that have not completed.

@@ -69,10 +69,7 @@ void add_side(Document& into, const Usage& usage, const Params& params, const st
   if (params.idle_seconds > 0) into["idle_cpu_cores"] = usage.idle_cpu_seconds / params.idle_seconds;
 }
 
-}  // namespace
-
-Document to_document(const Measurement& measurement) {
-  const Measurement& m = measurement;
+Document to_document(const Measurement& m) {
   const Params& params = m.params;
   Document document = {{"version", 1},
                        {"transport", m.transport},
@@ -113,11 +110,20 @@ Document to_document(const Measurement& measurement) {
   return document;
 }
 
+}  // namespace
+
 std::string format_document(const Measurement& measurement, std::string_view key,
                             const std::vector<Measurement>& others) {
   Document document = to_document(measurement);
   for (const Measurement& other : others) document[std::string(key)].push_back(to_document(other));
   return document.dump(-1, ' ', false, Document::error_handler_t::replace) + "\n";
+}
+
+std::optional<std::uint64_t> parse_server_port(std::string_view line) {
+  const Document document = Document::parse(line, nullptr, false);
+  const auto port = document.find("port");
+  return port != document.end() && port->is_number_unsigned() ? std::optional(port->get<std::uint64_t>())
+                                                              : std::nullopt;
 }
 
 }  // namespace railyard::bench

@@ -1,7 +1,8 @@
-// Parameters and measurements as JSON. The fields are described in docs/bench.md.
+// Parameters and measurements as JSON. The fields are described in docs/formats.md.
 #pragma once
 
-#include <nlohmann/json_fwd.hpp>
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,11 +11,11 @@
 
 namespace railyard::bench {
 
-/// The document of `railyard bench --json`.
-nlohmann::ordered_json to_document(const Measurement& measurement);
-
-/// The same as one line of text. Any `others` are listed under `key`.
+/// The document of `railyard bench --json`, as one line. Any `others` are listed under `key`.
 std::string format_document(const Measurement& measurement, std::string_view key = {},
                             const std::vector<Measurement>& others = {});
+
+/// The port in the line that `railyard bench --serve --json` prints.
+std::optional<std::uint64_t> parse_server_port(std::string_view line);
 
 }  // namespace railyard::bench

@@ -4,23 +4,19 @@
 #include "base/error.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "tools/bench/json.h"
 #include "tools/bench/server.h"
 
 namespace railyard::bench {
 namespace {
 
-/// The port in the line of JSON that `bench --serve --json` prints.
 Result<std::uint64_t> read_server_port(diagnose::Child& server) {
   const Time deadline = Clock::now() + std::chrono::seconds(60);
   const std::string& line = server.output();
   while (!line.ends_with('\n') && Clock::now() < deadline) {
     if (server.wait(Seconds(0))) break;
   }
-  constexpr std::string_view kLabel = "\"port\": ";
-  if (const std::size_t at = line.find(kLabel); at != std::string::npos) {
-    const std::string_view rest = std::string_view(line).substr(at + kLabel.size());
-    if (const auto port = to_unsigned(rest.substr(0, rest.find_first_of(",}")))) return *port;
-  }
+  if (const auto port = parse_server_port(line)) return *port;
   return fail(Code::system, "the second process did not start its server: it {}", server.describe_end());
 }
 

@@ -76,17 +76,17 @@ class Server {
 
   Status run() {
     for (bool first = true;; first = false) {
-      RY_ASSIGN(const Engine lobby, listen({.transport = "tcp"}, port_));
-      port_ = lobby.port();
+      RY_ASSIGN(const Engine listener, listen({.transport = "tcp"}, port_));
+      port_ = listener.port();
       if (first && options_.on_listening) options_.on_listening(port_, open());
 
       const bool awaited = options_.once && !first;
       RY_ASSIGN(const auto caller,
-                await_caller(lobby, deadline_after(Clock::now(), awaited ? Timeout(kReturnTimeout) : Timeout())));
+                await_caller(listener, deadline_after(Clock::now(), awaited ? Timeout(kReturnTimeout) : Timeout())));
       if (!caller) return {};
       const std::string name = caller->peer.name();
       more_ = false;
-      Status outcome = serve_caller(lobby, *caller);
+      Status outcome = serve_caller(listener, *caller);
       if (options_.on_served) options_.on_served(name, outcome);
       if (options_.once && !(outcome && more_)) return outcome;
     }
@@ -102,19 +102,19 @@ class Server {
   }
 
   /// The first message from anyone, or nothing if the server is to stop.
-  Result<std::optional<Notification>> await_caller(const Engine& lobby, Time deadline) const {
+  Result<std::optional<Notification>> await_caller(const Engine& listener, Time deadline) const {
     while (options_.stop == nullptr || !*options_.stop) {
-      RY_ASSIGN(const auto arrived, lobby.notifications(Seconds(0.1)));
+      RY_ASSIGN(const auto arrived, listener.notifications(Seconds(0.1)));
       // Any other callers dial again when this engine closes.
       if (!arrived.empty()) return std::optional(arrived.front());
       if (Clock::now() >= deadline) return fail(Code::timeout, "the client did not come back for its next run");
-      std::ignore = lobby.events();
+      std::ignore = listener.events();
     }
     return std::optional<Notification>();
   }
 
-  Status serve_caller(const Engine& lobby, const Notification& caller) {
-    Conversation conversation(lobby, caller.peer);
+  Status serve_caller(const Engine& listener, const Notification& caller) {
+    Conversation conversation(listener, caller.peer);
     const auto refuse = [&](const Error& error) {
       conversation.abort(error);
       return error;
@@ -132,7 +132,7 @@ class Server {
     const Result<Config> config = usable_config(request->params.engine);
     if (!config) return refuse(config.error());
     RY_TRY(conversation.send({.kind = Message::Kind::accepted, .numbers = {static_cast<std::uint64_t>(*gpus)}}));
-    lobby.close();
+    listener.close();
     return serve_run(*config, request->token);
   }
 

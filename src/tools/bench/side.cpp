@@ -101,7 +101,7 @@ Result<Side::Timed> Side::run_timed() {
 
 Status Side::answer_ping() {
   if (!params_.latency || params_.op != Op::write) return fail(Code::protocol, "a ping came in a run that has none");
-  return parts_.front().flow.volley();
+  return parts_.front().flow.send_ping();
 }
 
 std::uint64_t Side::completed() const {

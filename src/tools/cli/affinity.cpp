@@ -1,10 +1,11 @@
 #include <filesystem>
 
 #include "base/files.h"
+#include "base/text.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/json.h"
 #include "tools/cli/table.h"
 #include "tools/cli/topology/arguments.h"
-#include "tools/cli/topology/json_text.h"
 #include "topology/write/tree.h"
 #include "topology/write/writers.h"
 
@@ -12,18 +13,6 @@ namespace railyard::cli {
 namespace {
 
 using topology::Setting;
-
-std::string affinity_json(const std::vector<std::string>& files, const std::vector<Setting>& settings,
-                          const std::vector<std::string>& warnings) {
-  std::map<std::string, std::string> values;
-  std::map<std::string, std::string> reasons;
-  for (const Setting& setting : settings) {
-    if (setting.set) values[setting.name] = setting.value;
-    reasons[setting.name] = setting.reason;
-  }
-  return fmt::format("{{\"version\": 1, \"files\": {}, \"env\": {}, \"reasons\": {}, \"warnings\": {}}}\n",
-                     json_strings(files), json_string_map(values), json_string_map(reasons), json_strings(warnings));
-}
 
 std::string affinity_text(const std::vector<std::string>& files, const std::vector<Setting>& settings) {
   Table table;

@@ -10,6 +10,7 @@
 #include "tools/cli/bench_options.h"
 #include "tools/cli/bench_text.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/json.h"
 #include "tools/cli/output.h"
 #include "tools/doctor/remote/agent.h"
 
@@ -84,8 +85,8 @@ class BenchCommand final : public Command {
                                            : ""));
     }
     if (format == Format::json) {
-      const std::string key = fmt::format(R"(, "key": "{}", "command": {})", options_.server.key, json_string(command));
-      print(fmt::format("{{\"version\": 1, \"port\": {}, \"open\": {}{}}}\n", port, open, made_up_key ? key : ""));
+      print(
+          listening_json(port, open, made_up_key ? std::optional(NewKey{options_.server.key, command}) : std::nullopt));
     } else if (made_up_key) {
       print(command + "\n");
     }
@@ -139,7 +140,7 @@ class BenchCommand final : public Command {
       RY_ASSIGN(auto measured, bench::measure(target, plan[runs.size()], observer, will_return));
       runs.push_back(std::move(measured));
       // The server may take a while to free the memory of a large run.
-      target.patience = std::max(Seconds(10), plan.front().engine.peer_timeout.value_or(Seconds()));
+      target.dial_timeout = std::max(Seconds(10), plan.front().engine.peer_timeout.value_or(Seconds()));
     }
     if (runs.back().verified) prove_named_rails(target, runs.back());
     return runs;

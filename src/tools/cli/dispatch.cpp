@@ -6,6 +6,7 @@
 
 #include "railyard/config.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/json.h"
 #include "tools/cli/output.h"
 #include "tools/cli/parse.h"
 #include "tools/cli/table.h"
@@ -44,8 +45,7 @@ Result<Exit> route(const std::vector<std::string>& arguments, Format format) {
     return Exit::fine;
   }
   if (first == "--version") {
-    print(format == Format::json ? fmt::format("{{\"version\": 1, \"railyard\": \"{}\"}}\n", version())
-                                 : fmt::format("railyard {}\n", version()));
+    print(format == Format::json ? version_json() : fmt::format("railyard {}\n", version()));
     return Exit::fine;
   }
   for (const auto& command : make_commands()) {
@@ -56,10 +56,7 @@ Result<Exit> route(const std::vector<std::string>& arguments, Format format) {
 
 Exit report_error(const Error& error, Format format) {
   print_error(error.message);
-  if (format == Format::json) {
-    print(fmt::format("{{\"version\": 1, \"error\": {{\"code\": \"{}\", \"message\": {}}}}}\n", to_string(error.code),
-                      json_string(error.message)));
-  }
+  if (format == Format::json) print(error_json(error));
   const bool usage =
       error.code == Code::invalid_argument || error.code == Code::out_of_range || error.code == Code::limit;
   return usage ? Exit::usage : Exit::failed;

@@ -4,9 +4,9 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/json.h"
 #include "tools/cli/qualify/acceptance.h"
 #include "tools/cli/table.h"
-#include "tools/cli/topology/json_text.h"
 #include "tools/doctor/rdma_checks.h"
 #include "tools/doctor/remote/checks.h"
 #include "tools/doctor/remote/revocation.h"
@@ -59,18 +59,6 @@ std::string checks_text(const Checks& checks, const std::vector<std::string>& re
   return table.render() + "\n" + verdict_text(reasons, summary);
 }
 
-std::string checks_json(const Checks& checks, const std::vector<std::string>& reasons) {
-  std::vector<std::string> entries;
-  entries.reserve(checks.size());
-  for (const Check& check : checks) {
-    entries.push_back(fmt::format(R"({{"name": "{}", "subject": {}, "status": "{}", "evidence": {}, "remedy": {}}})",
-                                  check.name, json_string(check.subject), to_string(check.health),
-                                  json_string(check.evidence), json_string(check.remedy)));
-  }
-  return fmt::format("{{\"version\": 1, \"ok\": {}, \"verdict\": \"{}\", \"reasons\": {}, \"checks\": [\n{}\n]}}\n",
-                     reasons.empty(), reasons.empty() ? "PASS" : "FAIL", json_strings(reasons), join(entries, ",\n"));
-}
-
 class DoctorCommand final : public Command {
  public:
   About about() const override {
@@ -96,28 +84,28 @@ class DoctorCommand final : public Command {
     if (revocation_) return test_revocation(*revocation_, format);
     RY_ASSIGN(const std::optional<bench::Spec> given, acceptance_.load());
     const bench::Spec spec = given.value_or(bench::Spec());
-    RY_ASSIGN(const auto patient, diagnose::Patient::admit(sysroot_, all_variables()));
-    Checks checks = examine(patient);
+    RY_ASSIGN(const auto system, diagnose::SystemInfo::collect(sysroot_, all_variables()));
+    Checks checks = examine(system);
     std::optional<bench::Target> server;
-    if (host_ && validate({}) && bench::check_paths(patient, {*host_}, checks)) server = bench::Target{*host_};
-    bench::check_transports(patient, server, checks);
-    check_libraries(patient, checks);
-    check_hardware(patient, spec, checks);
+    if (host_ && validate({}) && bench::check_paths(system, {*host_}, checks)) server = bench::Target{*host_};
+    bench::check_transports(system, server, checks);
+    check_libraries(system, checks);
+    check_hardware(system, spec, checks);
 
     // Over TCP the probes of the paths most often settle each rail. RDMA ports and rates take a transfer.
     const bool unsettled = std::any_of(checks.begin(), checks.end(), [](const Check& check) {
       return check.name == "path" && (check.health == Health::info || check.health == Health::skipped);
     });
     std::optional<bench::PairRates> rates;
-    if (server && (unsettled || patient.has_rdma() || spec.has_rates() || acceptance_.writes())) {
-      rates = check_rails(patient, *server, spec, checks);
+    if (server && (unsettled || system.has_rdma() || spec.has_rates() || acceptance_.writes())) {
+      rates = check_rails(system, *server, spec, checks);
     } else if (spec.has_rates()) {
       checks.push_back({"expect", "rates", Health::skipped, "they take another machine", "run doctor HOST, or mesh"});
     }
 
     const std::vector<std::string> reasons = reasons_in(checks, strict_);
     print(format == Format::json ? checks_json(checks, reasons) : checks_text(checks, reasons));
-    const bool written = acceptance_.write(reasons.empty(), spec_from(patient, rates));
+    const bool written = acceptance_.write(reasons.empty(), spec_from(system, rates));
     return reasons.empty() && written ? Exit::fine : Exit::failed;
   }
 

@@ -62,8 +62,8 @@ class MeshCommand final : public Command {
   bool write_spec(const bench::Run& run) const {
     Variables variables = all_variables();
     if (mesh_.params.engine.rails) variables["RAILYARD_RAILS"] = *mesh_.params.engine.rails;
-    const auto patient = diagnose::Patient::admit("", std::move(variables));
-    return acceptance_.write(patient && run.passed(), patient ? spec_from(*patient, usual_rates(run)) : bench::Spec());
+    const auto system = diagnose::SystemInfo::collect("", std::move(variables));
+    return acceptance_.write(system && run.passed(), system ? spec_from(*system, usual_rates(run)) : bench::Spec());
   }
 
   Status settle_options() {

@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/json.h"
 #include "tools/cli/output.h"
 #include "tools/cli/qualify/traffic_text.h"
 #include "tools/diagnose/prometheus.h"

@@ -7,7 +7,6 @@
 #include <atomic>
 #include <cmath>
 #include <cstdio>
-#include <nlohmann/json.hpp>
 
 #include "base/text.h"
 
@@ -61,10 +60,6 @@ bool on_terminal() { return is_terminal(STDOUT_FILENO); }
 std::string styled(Style style, std::string_view text) { return styled_for(STDOUT_FILENO, style, text); }
 
 std::string bar(double fraction, std::size_t width) { return on_terminal() ? draw_bar(fraction, width) : ""; }
-
-std::string json_string(std::string_view text) {
-  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
 
 void print(std::string_view text) { write_stream(stdout, text); }
 void print_note(std::string_view line) { write_stream(stderr, printable(line) + "\n"); }

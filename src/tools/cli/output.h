@@ -19,9 +19,6 @@ std::string styled(Style style, std::string_view text);
 /// A bar `width` columns wide, filled to `fraction`. Empty unless standard output is a terminal.
 std::string bar(double fraction, std::size_t width);
 
-/// `text` as a quoted JSON string. Bytes that are not UTF-8 are replaced.
-std::string json_string(std::string_view text);
-
 /// Writes to standard output, at once.
 void print(std::string_view text);
 

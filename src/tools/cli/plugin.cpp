@@ -1,4 +1,5 @@
 #include "tools/cli/commands.h"
+#include "tools/cli/json.h"
 #include "tools/cli/nccl_plugin.h"
 #include "tools/cli/output.h"
 
@@ -18,7 +19,7 @@ class PluginCommand : public Command {
     if (!name_) return fail(Code::invalid_argument, "name the plugin: railyard plugin nccl");
     if (name_ != "nccl") return fail(Code::invalid_argument, "there is no plugin for '{}', only for nccl", *name_);
     RY_ASSIGN(const std::string path, find_nccl_plugin());
-    print(format == Format::json ? fmt::format("{{\"version\": 1, \"path\": {}}}\n", json_string(path)) : path + "\n");
+    print(format == Format::json ? plugin_json(path) : path + "\n");
     return Exit::fine;
   }
 

@@ -3,9 +3,9 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/json.h"
 #include "tools/cli/output.h"
 #include "tools/cli/qualify/acceptance.h"
-#include "tools/cli/topology/json_text.h"
 #include "tools/diagnose/sysfs.h"
 #include "tools/report/page.h"
 #include "tools/report/verdict.h"
@@ -21,25 +21,6 @@ Result<double> parse_percent(std::string_view text) {
   const auto percent = to_double(text.ends_with('%') ? text.substr(0, text.size() - 1) : text);
   if (percent && *percent >= 0 && *percent < 100) return *percent;
   return fail(Code::invalid_argument, "'{}' is not a percentage from 0 to below 100", text);
-}
-
-std::string report_json(std::span<const bench::Run> runs, const Regressions& regressions,
-                        const std::vector<std::string>& written, const std::vector<std::string>& reasons) {
-  std::vector<std::string> read;
-  read.reserve(runs.size());
-  for (const bench::Run& run : runs) {
-    read.push_back(fmt::format(R"({{"kind": "{}", "name": {}, "results": {}, "complete": {}}})", run.kind,
-                               json_string(run.name), run.cases.size() + run.pairs.size(), run.complete));
-  }
-  std::vector<std::string> worse;
-  worse.reserve(regressions.size());
-  for (const auto& [run, label, message] : regressions)
-    worse.push_back(json_string_map({{"run", run}, {"case", label}, {"message", message}}));
-  return fmt::format(
-      "{{\"version\": 1, \"verdict\": \"{}\", \"reasons\": {}, \"files\": {}, \"runs\": [{}], \"regressions\": "
-      "[{}]}}\n",
-      reasons.empty() ? "PASS" : "FAIL", json_strings(reasons), json_strings(written), join(read, ", "),
-      join(worse, ", "));
 }
 
 class ReportCommand final : public Command {

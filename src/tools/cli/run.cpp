@@ -4,10 +4,10 @@
 
 #include "base/process.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/json.h"
 #include "tools/cli/nccl_plugin.h"
 #include "tools/cli/table.h"
 #include "tools/cli/topology/arguments.h"
-#include "tools/cli/topology/json_text.h"
 #include "topology/devices.h"
 #include "topology/launch/launch.h"
 
@@ -15,16 +15,6 @@ namespace railyard::cli {
 namespace {
 
 using topology::Launch;
-
-std::string launch_json(const Launch& launch) {
-  const int node = launch.gpu != nullptr ? launch.gpu->location.numa : -1;
-  return fmt::format(
-      "{{\"version\": 1, \"local_rank\": {}, \"gpu\": {}, \"numa\": {}, \"cpus\": {}, \"env\": {}, \"kept\": {}, "
-      "\"warnings\": {}}}\n",
-      launch.rank, launch.gpu != nullptr ? json_string(launch.gpu->id) : "null",
-      node >= 0 ? std::to_string(node) : "null", launch.cpus.empty() ? "null" : json_string(format_cpus(launch.cpus)),
-      json_string_map(launch.environment), json_strings(launch.kept), json_strings(launch.warnings));
-}
 
 std::string launch_text(const Launch& launch) {
   Table table;

@@ -5,19 +5,12 @@
 #include "tools/bench/pattern.h"
 #include "tools/cli/bench_options.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/json.h"
 #include "tools/cli/output.h"
 #include "tools/cli/table.h"
 
 namespace railyard::cli {
 namespace {
-
-std::string tally_json(const bench::SoakTally& tally) {
-  return fmt::format(
-      R"({{"transfers": {}, "bytes": {}, "cancelled": {}, "revoked": {}, "notifications": {}, "rail_failures": {}, )"
-      R"("rss_bytes": {{"early": {}, "late": {}}}, "descriptors": {{"early": {}, "late": {}}}}})",
-      tally.transfers, tally.bytes, tally.cancelled, tally.revoked, tally.notifications, tally.rail_failures,
-      tally.rss_bytes.early, tally.rss_bytes.late, tally.descriptors.early, tally.descriptors.late);
-}
 
 std::string soak_text(const bench::SoakReport& report) {
   Table table({{""}, {"here", Align::right}, {"server", Align::right}});
@@ -68,16 +61,7 @@ class SoakCommand final : public Command {
         .on_note = print_note};
     RY_ASSIGN(const auto report,
               bench::soak(local ? local->target() : bench::Target{*host_}, params_, seed_, observer));
-    if (format == Format::text) {
-      print(soak_text(report));
-    } else {
-      print(fmt::format(R"({{"version": 1, "seed": {}, "seconds": {}, "transport": {}, "growth_judged": {}, )"
-                        R"("encrypted": {}, "bytes_sent": {}, "wire_bytes_sent": {}, "client": {}, "server": {}}})"
-                        "\n",
-                        seed_, report.seconds, json_string(report.peer.transport), report.growth_judged,
-                        report.peer.encrypted, report.peer.bytes_sent, report.peer.wire_bytes_sent,
-                        tally_json(report.client), tally_json(report.server)));
-    }
+    print(format == Format::json ? soak_json(seed_, report) : soak_text(report));
     return Exit::fine;
   }
 

@@ -48,16 +48,16 @@ class SuiteCommand final : public Command {
     RY_ASSIGN(const bench::Suite suite, bench::load_suite(*name_, overrides_));
     RY_ASSIGN(const std::optional<bench::Spec> spec, acceptance_.load());
     RY_TRY(validate({}));
-    RY_ASSIGN(bench::Rig rig, bench::Rig::connect(host_));
-    RY_ASSIGN(bench::Recorder recorder, output_.open(describe(suite, rig.server()), !suite.bug_report));
+    RY_ASSIGN(bench::Testbed testbed, bench::Testbed::connect(host_));
+    RY_ASSIGN(bench::Recorder recorder, output_.open(describe(suite, testbed.server()), !suite.bug_report));
     if (!suite.description.empty()) print_note(suite.name + ": " + suite.description);
     if (suite.bug_report) print_note(host_ ? "running doctor on both machines" : "running doctor");
-    RY_TRY(run_suite(suite, spec, rig, recorder, suite_progress()));
+    RY_TRY(run_suite(suite, spec, testbed, recorder, suite_progress()));
     return output_.conclude(recorder, format);
   }
 
  private:
-  bench::Run describe(const bench::Suite& suite, const bench::Outfit& server) const {
+  bench::Run describe(const bench::Suite& suite, const bench::HostProfile& server) const {
     bench::Run run = bench::start_run("suite", suite.name);
     run.peer = server.name;
     run.versions["peer railyard"] = server.version;

@@ -101,8 +101,8 @@ bool Child::collect(int timeout_ms) {
   return true;
 }
 
-bool Child::wait(Seconds patience) {
-  const Time deadline = Clock::now() + to_duration(patience);
+bool Child::wait(Seconds timeout) {
+  const Time deadline = Clock::now() + to_duration(timeout);
   while (!status_) {
     collect(pipes_[0] || pipes_[1] ? 10 : 1);
     int status = 0;

@@ -41,8 +41,8 @@ class Child {
   Child(const Child&) = delete;
   ~Child();
 
-  /// Collects its output until it has ended, which it returns, or `patience` has run out.
-  bool wait(Seconds patience);
+  /// Collects its output until it has ended, which it returns, or `timeout` has run out.
+  bool wait(Seconds timeout);
   bool succeeded() const { return status_ == 0; }
   /// "exited with status 1" or "was killed by signal 9".
   std::string describe_end() const;

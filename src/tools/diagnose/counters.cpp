@@ -108,9 +108,7 @@ NicReading read_interface(const std::string& folder, const std::string& name, co
     if (source.driver) add_driver_statistics(reading, source.driver(name));
   }
   if (nic.kind == Nic::Kind::hardware || path_exists(folder + "/bonding")) {
-    constexpr double kUnknownSpeed = 4294967295;  // -1, as older kernels print it
-    const auto mbits = read_quantity(folder + "/speed");
-    if (mbits && *mbits < kUnknownSpeed) nic.line_gbytes_per_s = *mbits / 8000;
+    if (const auto gbits = read_interface_gbits_per_s(folder)) nic.line_gbytes_per_s = *gbits / 8;
   }
   return reading;
 }

@@ -47,9 +47,7 @@ void add_interface_ports(const NameFilter& rails, const std::string& sysroot, In
     // A bond's member carries traffic under the bond's name.
     if (port.addresses.empty() && path_exists(folder + "/master")) continue;
     if (!port.named && port.addresses.empty() && (sysroot.empty() || !port.up)) continue;
-    constexpr double kUnknownSpeed = 4294967295;  // -1, as older kernels print it
-    const double mbits = read_quantity(folder + "/speed").value_or(0);
-    port.gbits_per_s = port.up && mbits < kUnknownSpeed ? mbits / 1000 : 0;
+    port.gbits_per_s = port.up ? read_interface_gbits_per_s(folder).value_or(0) : 0;
     ports.push_back(std::move(port));
   }
 }

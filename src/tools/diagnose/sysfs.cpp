@@ -15,4 +15,10 @@ std::optional<double> read_quantity(const std::string& path) {
   return number && *number > 0 ? number : std::nullopt;
 }
 
+std::optional<double> read_interface_gbits_per_s(const std::string& folder) {
+  constexpr double kUnknownSpeed = 4294967295;  // -1, as older kernels print it
+  const auto mbits = read_quantity(folder + "/speed");
+  return mbits && *mbits < kUnknownSpeed ? std::optional(*mbits / 1000) : std::nullopt;
+}
+
 }  // namespace railyard::diagnose

@@ -35,7 +35,7 @@ constexpr CableCounter kCableCounters[] = {
 /// The counters of one port, wherever the kernel or the driver keeps them.
 class PortCounters {
  public:
-  PortCounters(const Patient& patient, const Port& port) : patient_(patient) {
+  PortCounters(const SystemInfo& system, const Port& port) : system_(system) {
     if (port.rdma) {
       const std::size_t colon = port.name.find(':');
       const std::string folder = fmt::format("/sys/class/infiniband/{}/ports/{}", port.name.substr(0, colon),
@@ -43,13 +43,13 @@ class PortCounters {
       folders_ = {folder + "/counters/", folder + "/hw_counters/"};
     } else {
       folders_ = {"/sys/class/net/" + port.name + "/statistics/"};
-      if (patient.statistics.contains(port.name)) statistics_ = patient.statistics.at(port.name);
+      if (system.statistics.contains(port.name)) statistics_ = system.statistics.at(port.name);
     }
   }
 
   std::optional<std::uint64_t> find(const std::string& name) const {
     for (const std::string& folder : folders_) {
-      if (const auto value = to_unsigned(patient_.read(folder + name))) return value;
+      if (const auto value = to_unsigned(system_.read(folder + name))) return value;
     }
     for (const auto& [key, value] : statistics_) {
       if (key == name) return value;
@@ -69,7 +69,7 @@ class PortCounters {
   }
 
  private:
-  const Patient& patient_;
+  const SystemInfo& system_;
   std::vector<std::string> folders_;
   DriverStatistics statistics_;
 };
@@ -97,23 +97,23 @@ void judge_roce(const Port& port, const PortCounters& counters, Findings& findin
 }
 
 /// The ports that have a cable. A bond has none, but its members do.
-std::vector<Port> cabled_ports(const Patient& patient) {
-  std::vector<Port> ports = patient.ports;
-  for (const Port& bond : patient.ports) {
+std::vector<Port> cabled_ports(const SystemInfo& system) {
+  std::vector<Port> ports = system.ports;
+  for (const Port& bond : system.ports) {
     for (const std::string& member : bond.members) ports.push_back({.name = member});
   }
-  std::erase_if(
-      ports, [&](const Port& port) { return !port.rdma && !patient.has("/sys/class/net/" + port.name + "/device"); });
+  std::erase_if(ports,
+                [&](const Port& port) { return !port.rdma && !system.has("/sys/class/net/" + port.name + "/device"); });
   return ports;
 }
 
 }  // namespace
 
-void check_cables(const Patient& patient, Checks& checks) {
+void check_cables(const SystemInfo& system, Checks& checks) {
   Findings findings("cable", checks);
   std::size_t counted = 0;
-  for (const Port& port : cabled_ports(patient)) {
-    const PortCounters counters(patient, port);
+  for (const Port& port : cabled_ports(system)) {
+    const PortCounters counters(system, port);
     std::vector<std::string> listed;
     bool has_any = false;
     bool too_many = false;
@@ -132,12 +132,12 @@ void check_cables(const Patient& patient, Checks& checks) {
                   "no port counts the errors of its link");
 }
 
-void check_congestion(const Patient& patient, Checks& checks) {
+void check_congestion(const SystemInfo& system, Checks& checks) {
   Findings findings("roce", checks);
   std::size_t counted = 0;
-  for (const Port& port : patient.ports) {
+  for (const Port& port : system.ports) {
     if (!port.rdma || port.link_layer != topology::kEthernet) continue;
-    const PortCounters counters(patient, port);
+    const PortCounters counters(system, port);
     counted += counters.find("out_of_sequence") ? 1 : 0;
     judge_roce(port, counters, findings);
   }

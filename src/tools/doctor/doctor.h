@@ -15,7 +15,7 @@
 namespace railyard::diagnose {
 
 /// What the checks look at. They read further files below `sysroot`, and change nothing.
-struct Patient {
+struct SystemInfo {
   std::string sysroot;  ///< Empty for the live machine.
   Machine machine;
   Snapshot counters;
@@ -25,7 +25,7 @@ struct Patient {
   std::vector<topology::GpuHealth> gpu_health = {};
   std::map<std::string, DriverStatistics> statistics = {};  ///< By interface.
 
-  static Result<Patient> admit(const std::string& sysroot, Variables variables);
+  static Result<SystemInfo> collect(const std::string& sysroot, Variables variables);
 
   bool live() const { return sysroot.empty(); }
   /// A file's trimmed text, or an empty one.
@@ -44,41 +44,41 @@ struct Patient {
   std::vector<std::string> interfaces() const;
 };
 
-void check_gpus(const Patient& patient, Checks& checks);
-void check_gpudirect(const Patient& patient, Checks& checks);
-void check_tcpx_daemon(const Patient& patient, Checks& checks);
+void check_gpus(const SystemInfo& system, Checks& checks);
+void check_gpudirect(const SystemInfo& system, Checks& checks);
+void check_tcpx_daemon(const SystemInfo& system, Checks& checks);
 
-void check_nvlinks(const Patient& patient, Checks& checks);
-void check_fabric_manager(const Patient& patient, Checks& checks);
-void check_gpu_memory(const Patient& patient, Checks& checks);
-void check_throttling(const Patient& patient, Checks& checks);
+void check_nvlinks(const SystemInfo& system, Checks& checks);
+void check_fabric_manager(const SystemInfo& system, Checks& checks);
+void check_gpu_memory(const SystemInfo& system, Checks& checks);
+void check_throttling(const SystemInfo& system, Checks& checks);
 
-void check_pcie(const Patient& patient, Checks& checks);
-void check_acs(const Patient& patient, Checks& checks);
+void check_pcie(const SystemInfo& system, Checks& checks);
+void check_acs(const SystemInfo& system, Checks& checks);
 
-void check_port_speeds(const Patient& patient, Checks& checks);
-void check_link_modes(const Patient& patient, Checks& checks);
-void check_firmware(const Patient& patient, Checks& checks);
+void check_port_speeds(const SystemInfo& system, Checks& checks);
+void check_link_modes(const SystemInfo& system, Checks& checks);
+void check_firmware(const SystemInfo& system, Checks& checks);
 
-void check_cables(const Patient& patient, Checks& checks);
-void check_congestion(const Patient& patient, Checks& checks);
+void check_cables(const SystemInfo& system, Checks& checks);
+void check_congestion(const SystemInfo& system, Checks& checks);
 
-void check_ports(const Patient& patient, Checks& checks);
-void check_mtu(const Patient& patient, Checks& checks);
-void check_socket_buffers(const Patient& patient, Checks& checks);
-void check_reverse_path(const Patient& patient, Checks& checks);
+void check_ports(const SystemInfo& system, Checks& checks);
+void check_mtu(const SystemInfo& system, Checks& checks);
+void check_socket_buffers(const SystemInfo& system, Checks& checks);
+void check_reverse_path(const SystemInfo& system, Checks& checks);
 
-void check_locked_memory(const Patient& patient, Checks& checks);
-void check_cpu_binding(const Patient& patient, Checks& checks);
-void check_interrupts(const Patient& patient, Checks& checks);
+void check_locked_memory(const SystemInfo& system, Checks& checks);
+void check_cpu_binding(const SystemInfo& system, Checks& checks);
+void check_interrupts(const SystemInfo& system, Checks& checks);
 
-void check_nccl_plugin(const Patient& patient, Checks& checks);
-void check_settings(const Patient& patient, Checks& checks);
+void check_nccl_plugin(const SystemInfo& system, Checks& checks);
+void check_settings(const SystemInfo& system, Checks& checks);
 
 /// All of the above, and check_rdma().
-Checks examine(const Patient& patient);
+Checks examine(const SystemInfo& system);
 
 /// What should be the same on every node of a cluster, such as "the MTU of eth1" and "9000".
-std::map<std::string, std::string> comparable_facts(const Patient& patient);
+std::map<std::string, std::string> comparable_facts(const SystemInfo& system);
 
 }  // namespace railyard::diagnose

@@ -15,8 +15,8 @@ namespace {
 
 constexpr const char* kDriverVersionFile = "/proc/driver/nvidia/version";
 
-std::string driver_version(const Patient& patient) {
-  for (const std::string& word : words_of(patient.read(kDriverVersionFile))) {
+std::string driver_version(const SystemInfo& system) {
+  for (const std::string& word : words_of(system.read(kDriverVersionFile))) {
     if (word.find('.') != std::string::npos && word.find_first_not_of("0123456789.") == std::string::npos) return word;
   }
   return {};
@@ -31,11 +31,11 @@ std::string count_models(const std::vector<Gpu>& gpus) {
   return join(parts, ", ");
 }
 
-Check judge_gpus(const Patient& patient) {
-  const std::string version = driver_version(patient);
-  std::string found = count_models(patient.machine.gpus) + (version.empty() ? "" : ", driver " + version);
-  const Result<int> visible = patient.live() ? memory::devices().count() : Result<int>(0);
-  if (patient.machine.gpus.empty() && (!visible || *visible == 0)) {
+Check judge_gpus(const SystemInfo& system) {
+  const std::string version = driver_version(system);
+  std::string found = count_models(system.machine.gpus) + (version.empty() ? "" : ", driver " + version);
+  const Result<int> visible = system.live() ? memory::devices().count() : Result<int>(0);
+  if (system.machine.gpus.empty() && (!visible || *visible == 0)) {
     return {"gpu", "", Health::info, "no GPU was found, so transfers are of host memory only",
             "if there should be one: install the NVIDIA driver, and give the container the GPU"};
   }
@@ -43,28 +43,28 @@ Check judge_gpus(const Patient& patient) {
     return {"gpu", "", Health::failed, fmt::format("{}, but {}", found, visible.error().message),
             "check nvidia-smi and CUDA_VISIBLE_DEVICES; a container needs the driver's libraries too"};
   }
-  if (patient.live()) return {"gpu", "", Health::ok, fmt::format("CUDA offers {}: {}", *visible, found)};
-  if (patient.has("/proc/driver/nvidia")) return {"gpu", "", Health::ok, found};
+  if (system.live()) return {"gpu", "", Health::ok, fmt::format("CUDA offers {}: {}", *visible, found)};
+  if (system.has("/proc/driver/nvidia")) return {"gpu", "", Health::ok, found};
   return {"gpu", "", Health::failed, found + ", but there is no /proc/driver/nvidia",
           "install and load the NVIDIA driver"};
 }
 
 /// dma-buf export takes the open kernel module and Linux 5.12.
-bool has_dma_buf(const Patient& patient) {
+bool has_dma_buf(const SystemInfo& system) {
   int major = 0;
   int minor = 0;
-  std::sscanf(patient.read("/proc/sys/kernel/osrelease").c_str(), "%4d.%4d", &major, &minor);
-  return patient.read(kDriverVersionFile).find("Open Kernel Module") != std::string::npos &&
+  std::sscanf(system.read("/proc/sys/kernel/osrelease").c_str(), "%4d.%4d", &major, &minor);
+  return system.read(kDriverVersionFile).find("Open Kernel Module") != std::string::npos &&
          std::pair(major, minor) >= std::pair(5, 12);
 }
 
 /// Whether the kernel has a way. That it works for each GPU is for check_rdma() to say.
-Check judge_gpudirect(const Patient& patient) {
+Check judge_gpudirect(const SystemInfo& system) {
   for (const std::string module : {"nvidia_peermem", "nv_peer_mem", "efa_nv_peermem"}) {
-    if (patient.has("/sys/module/" + module))
+    if (system.has("/sys/module/" + module))
       return {"gpudirect", "", Health::info, "the module " + module + " is loaded"};
   }
-  if (has_dma_buf(patient))
+  if (has_dma_buf(system))
     return {"gpudirect", "", Health::info, "the open NVIDIA module and this kernel offer dma-buf"};
   return {"gpudirect", "", Health::warning,
           "no peer-memory module is loaded and there is no dma-buf, so GPU memory is staged through the host",
@@ -72,13 +72,13 @@ Check judge_gpudirect(const Patient& patient) {
 }
 
 /// One finding for all GPUs, since one setting decides for them all.
-std::optional<Check> judge_iommu(const Patient& patient) {
-  const auto& gpus = patient.machine.gpus;
+std::optional<Check> judge_iommu(const SystemInfo& system) {
+  const auto& gpus = system.machine.gpus;
   const auto translated = std::find_if(gpus.begin(), gpus.end(), [&](const Gpu& gpu) {
-    return patient.read(Patient::pci_folder(gpu.id) + "/iommu_group/type").starts_with("DMA");
+    return system.read(SystemInfo::pci_folder(gpu.id) + "/iommu_group/type").starts_with("DMA");
   });
-  if (translated == gpus.end() || (gpus.size() == 1 && !patient.has_rdma())) return {};
-  const auto units = list_folder(patient.sysroot + "/sys/class/iommu");
+  if (translated == gpus.end() || (gpus.size() == 1 && !system.has_rdma())) return {};
+  const auto units = list_folder(system.sysroot + "/sys/class/iommu");
   if (!units.empty() && units.front().starts_with("smmu")) {
     return Check{"gpudirect", translated->id, Health::info, "an IOMMU translates its addresses, as is usual on Arm"};
   }
@@ -89,42 +89,42 @@ std::optional<Check> judge_iommu(const Patient& patient) {
 
 }  // namespace
 
-void check_gpus(const Patient& patient, Checks& checks) {
-  checks.push_back(judge_gpus(patient));
-  for (const topology::GpuHealth& gpu : patient.gpu_health) {
+void check_gpus(const SystemInfo& system, Checks& checks) {
+  checks.push_back(judge_gpus(system));
+  for (const topology::GpuHealth& gpu : system.gpu_health) {
     if (gpu.failure.empty()) continue;
     checks.push_back({"gpu", gpu.id, Health::failed, gpu.failure,
                       "look for an Xid in dmesg, and restart the machine; if it recurs, have the GPU replaced"});
   }
-  for (const Gpu& gpu : patient.machine.gpus) {
+  for (const Gpu& gpu : system.machine.gpus) {
     if (gpu.unusable.empty()) continue;
     checks.push_back(
         {"gpu", gpu.id, Health::info, gpu.unusable, "if this job should have it, ask for it in the job's resources"});
   }
 }
 
-void check_gpudirect(const Patient& patient, Checks& checks) {
-  const bool applies = !patient.machine.gpus.empty() && patient.has_rdma();
-  const std::optional<Check> iommu = judge_iommu(patient);
-  if (applies) checks.push_back(judge_gpudirect(patient));
+void check_gpudirect(const SystemInfo& system, Checks& checks) {
+  const bool applies = !system.machine.gpus.empty() && system.has_rdma();
+  const std::optional<Check> iommu = judge_iommu(system);
+  if (applies) checks.push_back(judge_gpudirect(system));
   if (iommu) checks.push_back(*iommu);
   if (applies || iommu) return;
-  checks.push_back(patient.machine.gpus.empty()
+  checks.push_back(system.machine.gpus.empty()
                        ? Check{"gpudirect", "", Health::skipped, "there is no GPU"}
                        : Check{"gpudirect", "", Health::info,
                                "there is no RDMA device, so TCP stages GPU memory through host memory"});
 }
 
-void check_tcpx_daemon(const Patient& patient, Checks& checks) {
-  const std::string folder = patient.variable("NCCL_GPUDIRECTTCPX_UNIX_CLIENT_PREFIX").value_or("/tmp");
-  const auto has_socket = [&](const std::string& place) { return patient.has(place + "/rx_rule_manager"); };
+void check_tcpx_daemon(const SystemInfo& system, Checks& checks) {
+  const std::string folder = system.variable("NCCL_GPUDIRECTTCPX_UNIX_CLIENT_PREFIX").value_or("/tmp");
+  const auto has_socket = [&](const std::string& place) { return system.has(place + "/rx_rule_manager"); };
   const auto asks_for_it = [](const auto& entry) {
     return entry.first.starts_with("NCCL_GPUDIRECTTCPX_") ||
            (entry.first.ends_with("_NET_PLUGIN") && lower(entry.second).find("tcpx") != std::string::npos);
   };
   const char* start = "run tcpgpudmarxd on this host, and mount its /run/tcpx where the plugin looks";
   if (has_socket(folder)) {
-    const auto names = list_folder(patient.sysroot + folder);
+    const auto names = list_folder(system.sysroot + folder);
     const auto served =
         std::count_if(names.begin(), names.end(), [](const auto& name) { return name.starts_with("get_gpu_fd_"); });
     const std::string evidence = fmt::format("{} has the receive daemon's sockets, for {} GPUs", folder, served);
@@ -135,7 +135,7 @@ void check_tcpx_daemon(const Patient& patient, Checks& checks) {
     checks.push_back({"tcpx", "", Health::failed,
                       "the receive daemon's sockets are in /run/tcpx, and the plugin looks in " + folder,
                       "export NCCL_GPUDIRECTTCPX_UNIX_CLIENT_PREFIX=/run/tcpx"});
-  } else if (std::any_of(patient.variables.begin(), patient.variables.end(), asks_for_it)) {
+  } else if (std::any_of(system.variables.begin(), system.variables.end(), asks_for_it)) {
     checks.push_back({"tcpx", "", Health::failed,
                       fmt::format("TCPX is configured, and there is no {}/rx_rule_manager", folder), start});
   } else {

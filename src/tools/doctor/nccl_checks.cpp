@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "nccl/deferral.h"
 #include "nccl/interfaces.h"
+#include "tools/diagnose/sysfs.h"
 #include "tools/doctor/doctor.h"
 
 namespace railyard::diagnose {
@@ -12,14 +13,14 @@ namespace {
 // NCCL's sockets fill a NIC of 10 Gb/s on their defaults, and fall short of one of 25.
 constexpr double kGbitsThatSocketsFill = 10;
 
-std::string plugin_verdict(const Patient& patient, const std::vector<std::string>& names) {
+std::string plugin_verdict(const SystemInfo& system, const std::vector<std::string>& names) {
   if (names.front() == "lo") return "the NCCL plugin would not help: no interface leads to another machine";
   const std::string how = "; set NCCL_NET_PLUGIN=$(railyard plugin nccl)";
   if (names.size() > 1) {
     return fmt::format("the NCCL plugin would help: it adds up {}, and carries on if one fails{}", join(names, ", "),
                        how);
   }
-  const double gbits_per_s = to_double(patient.read("/sys/class/net/" + names.front() + "/speed")).value_or(0) / 1000;
+  const double gbits_per_s = read_interface_gbits_per_s(system.sysroot + "/sys/class/net/" + names.front()).value_or(0);
   if (gbits_per_s <= 0) {
     return fmt::format(
         "the NCCL plugin would help if {}, the only NIC, is faster than {:g} Gb/s; its driver does not tell",
@@ -35,14 +36,14 @@ std::string plugin_verdict(const Patient& patient, const std::vector<std::string
 
 }  // namespace
 
-void check_nccl_plugin(const Patient& patient, Checks& checks) {
-  if (const auto deferral = nccl::find_deferral(patient.machine, patient.variables, patient.sysroot)) {
+void check_nccl_plugin(const SystemInfo& system, Checks& checks) {
+  if (const auto deferral = nccl::find_deferral(system.machine, system.variables, system.sysroot)) {
     return checks.push_back({"nccl_plugin", "", Health::info, nccl::describe(*deferral)});
   }
-  const auto names = nccl::choose_interfaces(patient.interfaces(), patient.variables);
+  const auto names = nccl::choose_interfaces(system.interfaces(), system.variables);
   // check_settings() reports a wrong list.
   checks.push_back({"nccl_plugin", "", names ? Health::info : Health::skipped,
-                    names ? plugin_verdict(patient, *names) : names.error().message});
+                    names ? plugin_verdict(system, *names) : names.error().message});
 }
 
 }  // namespace railyard::diagnose

@@ -12,12 +12,12 @@
 namespace railyard::diagnose {
 namespace {
 
-bool is_expected(const Patient& patient, const std::string& name) {
-  return std::any_of(patient.ports.begin(), patient.ports.end(),
+bool is_expected(const SystemInfo& system, const std::string& name) {
+  return std::any_of(system.ports.begin(), system.ports.end(),
                      [&](const Port& port) { return port.name == name || port.name + ":1" == name; });
 }
 
-std::optional<Check> judge_port(const Patient& patient, const railyard::Nic& nic, const RdmaPort& port) {
+std::optional<Check> judge_port(const SystemInfo& system, const railyard::Nic& nic, const RdmaPort& port) {
   const std::string name = topology::port_name(port);
   if (!nic.rdma_unusable.empty()) {
     return Check{"ports", name, Health::warning, nic.rdma_unusable,
@@ -25,17 +25,17 @@ std::optional<Check> judge_port(const Patient& patient, const railyard::Nic& nic
   }
   if (!port.state.empty() && port.state != "ACTIVE") {
     return Check{
-        "ports", name, is_expected(patient, name) ? Health::failed : Health::warning, "its state is " + port.state,
+        "ports", name, is_expected(system, name) ? Health::failed : Health::warning, "its state is " + port.state,
         port.state == "DOWN" ? "check its cable and its switch port" : "check that a subnet manager is running"};
   }
   return {};
 }
 
-void add_dead_interfaces(const Patient& patient, Checks& faults) {
-  for (const Port& port : patient.ports) {
+void add_dead_interfaces(const SystemInfo& system, Checks& faults) {
+  for (const Port& port : system.ports) {
     // Where the RDMA port on the same wire is down, that has been said.
     const auto is_dead_twin = [&](const Port& other) { return other.rdma && !other.up && other.carries(port.name); };
-    if (port.rdma || port.up || std::any_of(patient.ports.begin(), patient.ports.end(), is_dead_twin)) continue;
+    if (port.rdma || port.up || std::any_of(system.ports.begin(), system.ports.end(), is_dead_twin)) continue;
     faults.push_back({"ports", port.name, Health::failed,
                       port.addresses.empty()
                           ? "it is named as a rail, and is down"
@@ -45,10 +45,10 @@ void add_dead_interfaces(const Patient& patient, Checks& faults) {
 }
 
 /// A bond stays up, at a part of its speed, for as long as one member does.
-void add_dead_bond_members(const Patient& patient, Checks& faults) {
-  for (const Port& bond : patient.ports) {
+void add_dead_bond_members(const SystemInfo& system, Checks& faults) {
+  for (const Port& bond : system.ports) {
     for (const std::string& member : bond.members) {
-      const std::string state = patient.read("/sys/class/net/" + member + "/operstate");
+      const std::string state = system.read("/sys/class/net/" + member + "/operstate");
       if (!bond.up || (state != "down" && state != "lowerlayerdown")) continue;
       faults.push_back({"ports", member, Health::failed, fmt::format("it is a member of {}, and is down", bond.name),
                         "check its cable and its switch port"});
@@ -57,10 +57,10 @@ void add_dead_bond_members(const Patient& patient, Checks& faults) {
 }
 
 /// Of the fastest of the interfaces, or zero.
-double fastest_gbytes_per_s(const Patient& patient) {
-  const auto names = patient.interfaces();
+double fastest_gbytes_per_s(const SystemInfo& system) {
+  const auto names = system.interfaces();
   double fastest = 0;
-  for (const NicReading& reading : patient.counters.nics) {
+  for (const NicReading& reading : system.counters.nics) {
     if (topology::contains(names, reading.nic.name))
       fastest = std::max(fastest, reading.nic.line_gbytes_per_s.value_or(0));
   }
@@ -68,10 +68,10 @@ double fastest_gbytes_per_s(const Patient& patient) {
 }
 
 /// The interfaces that are on one subnet with another. A sysroot does not tell.
-std::vector<std::string> subnet_sharers(const Patient& patient) {
+std::vector<std::string> subnet_sharers(const SystemInfo& system) {
   std::map<std::string, std::string> owners;
   std::vector<std::string> sharers;
-  for (const auto& nic : patient.machine.nics) {
+  for (const auto& nic : system.machine.nics) {
     for (const NetInterface& interface : nic.interfaces) {
       for (const std::string& address : interface.addresses) {
         const auto subnet = topology::Subnet::parse(address);
@@ -86,8 +86,8 @@ std::vector<std::string> subnet_sharers(const Patient& patient) {
   return sharers;
 }
 
-bool has_link_local_address(const Patient& patient, const std::string& interface) {
-  const std::string table = patient.read("/proc/net/if_inet6");
+bool has_link_local_address(const SystemInfo& system, const std::string& interface) {
+  const std::string table = system.read("/proc/net/if_inet6");
   const auto lines = split(table, '\n');
   return std::any_of(lines.begin(), lines.end(), [&](std::string_view line) {
     return line.starts_with("fe80") && line.ends_with(" " + interface);
@@ -95,15 +95,15 @@ bool has_link_local_address(const Patient& patient, const std::string& interface
 }
 
 /// For NICs on one subnet that answer ARP for each other.
-Check judge_arp(const Patient& patient, const std::vector<std::string>& sharers) {
+Check judge_arp(const SystemInfo& system, const std::vector<std::string>& sharers) {
   const std::string evidence = join(sharers, ", ") + " share a subnet and answer ARP for each other";
   const std::string setting = "sysctl -w net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2";
   const auto is_roce = [&](const Port& port) {
     return port.rdma && std::any_of(sharers.begin(), sharers.end(), [&](auto& name) { return port.carries(name); });
   };
-  if (std::any_of(patient.ports.begin(), patient.ports.end(), is_roce))
+  if (std::any_of(system.ports.begin(), system.ports.end(), is_roce))
     return {"rp_filter", "arp", Health::warning, evidence + ", so RDMA traffic may arrive on the wrong one", setting};
-  if (std::all_of(sharers.begin(), sharers.end(), [&](auto& name) { return has_link_local_address(patient, name); })) {
+  if (std::all_of(sharers.begin(), sharers.end(), [&](auto& name) { return has_link_local_address(system, name); })) {
     return {"rp_filter", "arp", Health::info,
             evidence + "; railyard tells them apart by their IPv6 link-local addresses"};
   }
@@ -111,26 +111,26 @@ Check judge_arp(const Patient& patient, const std::vector<std::string>& sharers)
           "allow IPv6 link-local addresses on them, or " + setting};
 }
 
-std::uint64_t ipv4_setting(const Patient& patient, const std::string& interface, const char* name) {
+std::uint64_t ipv4_setting(const SystemInfo& system, const std::string& interface, const char* name) {
   const auto read = [&](const std::string& scope) {
-    return to_unsigned(patient.read(fmt::format("/proc/sys/net/ipv4/conf/{}/{}", scope, name))).value_or(0);
+    return to_unsigned(system.read(fmt::format("/proc/sys/net/ipv4/conf/{}/{}", scope, name))).value_or(0);
   };
   return std::max(read("all"), read(interface));  // as the kernel does
 }
 
 }  // namespace
 
-void check_ports(const Patient& patient, Checks& checks) {
+void check_ports(const SystemInfo& system, Checks& checks) {
   std::vector<std::string> working;
   std::size_t rdma_ports = 0;
   Checks faults;
-  add_dead_interfaces(patient, faults);
-  add_dead_bond_members(patient, faults);
-  for (const auto& nic : patient.machine.nics) {
-    if (nic.manages_nvswitch || !patient.rails().matches_any_of(topology::all_names(nic))) continue;
+  add_dead_interfaces(system, faults);
+  add_dead_bond_members(system, faults);
+  for (const auto& nic : system.machine.nics) {
+    if (nic.manages_nvswitch || !system.rails().matches_any_of(topology::all_names(nic))) continue;
     for (const RdmaPort& port : nic.ports) {
       ++rdma_ports;
-      if (const auto fault = judge_port(patient, nic, port)) {
+      if (const auto fault = judge_port(system, nic, port)) {
         faults.push_back(*fault);
       } else {
         working.push_back(topology::port_name(port));
@@ -141,7 +141,7 @@ void check_ports(const Patient& patient, Checks& checks) {
       }
     }
     if (!nic.ports.empty() || nic.location.address.empty() || nic.interfaces.empty()) continue;
-    if (const NetInterface& best = nic.interfaces.front(); !best.unusable.empty() && !is_expected(patient, best.name)) {
+    if (const NetInterface& best = nic.interfaces.front(); !best.unusable.empty() && !is_expected(system, best.name)) {
       faults.push_back({"ports", best.name, Health::info, fmt::format("{} {}", best.name, best.unusable),
                         "to use it as a rail, bring it up with an address"});
     }
@@ -153,7 +153,7 @@ void check_ports(const Patient& patient, Checks& checks) {
                       "none of the RDMA ports can be used, so transfers fall back to TCP",
                       "see the remedy for each port"});
   }
-  const auto interfaces = patient.interfaces();
+  const auto interfaces = system.interfaces();
   checks.push_back(interfaces.empty()
                        ? Check{"ports", "ip", Health::warning, "no interface but loopback is up with an address",
                                "bring one up: peers on other machines meet over IP"}
@@ -161,14 +161,14 @@ void check_ports(const Patient& patient, Checks& checks) {
   checks.insert(checks.end(), faults.begin(), faults.end());
 }
 
-void check_mtu(const Patient& patient, Checks& checks) {
+void check_mtu(const SystemInfo& system, Checks& checks) {
   constexpr std::uint64_t kJumboBytes = 4000;
   constexpr double kFastGbytesPerS = 25.0 / 8;
-  const auto names = patient.interfaces();
+  const auto names = system.interfaces();
   std::vector<std::string> all;
   std::vector<std::string> small;
-  for (const NicReading& reading : patient.counters.nics) {
-    const auto mtu = to_unsigned(patient.read("/sys/class/net/" + reading.nic.name + "/mtu"));
+  for (const NicReading& reading : system.counters.nics) {
+    const auto mtu = to_unsigned(system.read("/sys/class/net/" + reading.nic.name + "/mtu"));
     if (!mtu || !topology::contains(names, reading.nic.name)) continue;
     all.push_back(fmt::format("{} {}", reading.nic.name, *mtu));
     if (*mtu < kJumboBytes && reading.nic.line_gbytes_per_s >= kFastGbytesPerS) small.push_back(all.back());
@@ -184,9 +184,9 @@ void check_mtu(const Patient& patient, Checks& checks) {
   }
 }
 
-void check_socket_buffers(const Patient& patient, Checks& checks) {
+void check_socket_buffers(const SystemInfo& system, Checks& checks) {
   const auto limit = [&](const char* name) {
-    const auto values = words_of(patient.read(fmt::format("/proc/sys/net/ipv4/{}", name)));
+    const auto values = words_of(system.read(fmt::format("/proc/sys/net/ipv4/{}", name)));
     return values.size() == 3 ? to_unsigned(values.back()) : std::nullopt;
   };
   const auto receive = limit("tcp_rmem");
@@ -196,7 +196,7 @@ void check_socket_buffers(const Patient& patient, Checks& checks) {
     return;
   }
   // What four connections must each hold to fill the fastest NIC over a loaded round trip of half a millisecond.
-  const auto needed = std::max(kMiB, static_cast<std::uint64_t>(fastest_gbytes_per_s(patient) * 1e9 * 0.5e-3 / 4));
+  const auto needed = std::max(kMiB, static_cast<std::uint64_t>(fastest_gbytes_per_s(system) * 1e9 * 0.5e-3 / 4));
   const std::string evidence = fmt::format("a connection may buffer {} in and {} out, and needs {}",
                                            format_size(*receive), format_size(*send), format_size(needed));
   if (std::min(*receive, *send) >= needed) {
@@ -208,9 +208,9 @@ void check_socket_buffers(const Patient& patient, Checks& checks) {
                                 std::max(needed, 16 * kMiB))});
 }
 
-void check_reverse_path(const Patient& patient, Checks& checks) {
-  const auto names = patient.interfaces();
-  if (names.size() < 2 || !patient.has("/proc/sys/net/ipv4/conf")) {
+void check_reverse_path(const SystemInfo& system, Checks& checks) {
+  const auto names = system.interfaces();
+  if (names.size() < 2 || !system.has("/proc/sys/net/ipv4/conf")) {
     checks.push_back({"rp_filter", "", Health::skipped,
                       names.size() < 2 ? "it matters only with several interfaces" : "the setting cannot be read"});
     return;
@@ -218,14 +218,14 @@ void check_reverse_path(const Patient& patient, Checks& checks) {
   std::vector<std::string> strict;
   bool answers_for_others = false;
   for (const std::string& name : names) {
-    if (ipv4_setting(patient, name, "rp_filter") == 1) strict.push_back(name);
+    if (ipv4_setting(system, name, "rp_filter") == 1) strict.push_back(name);
     answers_for_others |=
-        ipv4_setting(patient, name, "arp_ignore") == 0 && ipv4_setting(patient, name, "arp_filter") == 0;
+        ipv4_setting(system, name, "arp_ignore") == 0 && ipv4_setting(system, name, "arp_filter") == 0;
   }
-  const std::vector<std::string> sharers = subnet_sharers(patient);
+  const std::vector<std::string> sharers = subnet_sharers(system);
   // The filter is of IPv4 only, which rails on a shared subnet can do without.
   const auto spared = std::erase_if(strict, [&](const std::string& name) {
-    return topology::contains(sharers, name) && has_link_local_address(patient, name);
+    return topology::contains(sharers, name) && has_link_local_address(system, name);
   });
   if (strict.empty()) {
     checks.push_back({"rp_filter", "", Health::ok,
@@ -236,7 +236,7 @@ void check_reverse_path(const Patient& patient, Checks& checks) {
                                   join(strict, ", ")),
                       "sysctl -w net.ipv4.conf.all.rp_filter=2, or give each NIC a routing rule of its own"});
   }
-  if (!sharers.empty() && answers_for_others) checks.push_back(judge_arp(patient, sharers));
+  if (!sharers.empty() && answers_for_others) checks.push_back(judge_arp(system, sharers));
 }
 
 }  // namespace railyard::diagnose

@@ -25,16 +25,16 @@ struct PciDevice {
   double wire_gbytes_per_s = 0;
 };
 
-std::vector<PciDevice> pci_devices(const Patient& patient) {
+std::vector<PciDevice> pci_devices(const SystemInfo& system) {
   std::vector<PciDevice> devices;
-  devices.reserve(patient.machine.gpus.size() + patient.machine.nics.size());
-  for (const Gpu& gpu : patient.machine.gpus) {
-    const topology::GpuHealth* health = topology::find_by_id(patient.gpu_health, gpu.id);
+  devices.reserve(system.machine.gpus.size() + system.machine.nics.size());
+  for (const Gpu& gpu : system.machine.gpus) {
+    const topology::GpuHealth* health = topology::find_by_id(system.gpu_health, gpu.id);
     devices.push_back({gpu.id, gpu.location.address, health == nullptr || !health->slow_link});
   }
-  for (const auto& nic : patient.machine.nics) {
+  for (const auto& nic : system.machine.nics) {
     double wire = 0;
-    for (const NicReading& reading : patient.counters.nics) {
+    for (const NicReading& reading : system.counters.nics) {
       if (reading.nic.pci == nic.id) wire = std::max(wire, reading.nic.line_gbytes_per_s.value_or(0));
     }
     if (!nic.manages_nvswitch) devices.push_back({topology::nic_label(nic), nic.location.address, false, wire});
@@ -68,10 +68,10 @@ void judge_own_link(const PciDevice& device, const Pcie& pcie, bool uplink_at_fa
   }
 }
 
-bool is_degraded(const Patient& patient, const PcieHop& hop) {
+bool is_degraded(const SystemInfo& system, const PcieHop& hop) {
   if (hop.current.lanes < hop.capable.lanes) return true;
   // A switch on a GPU's own board slows down with the GPU.
-  const auto vendor = topology::parse_hex(patient.read(Patient::pci_folder(hop.address) + "/vendor")).value_or(0);
+  const auto vendor = topology::parse_hex(system.read(SystemInfo::pci_folder(hop.address) + "/vendor")).value_or(0);
   const bool on_gpu = vendor == topology::kVendorAmd || vendor == topology::kVendorNvidia;
   return !on_gpu && hop.current.gigatransfers_per_s < hop.capable.gigatransfers_per_s;
 }
@@ -111,24 +111,24 @@ std::vector<std::string> switch_ports_in_use(const Machine& machine) {
 
 }  // namespace
 
-void check_pcie(const Patient& patient, Checks& checks) {
+void check_pcie(const SystemInfo& system, Checks& checks) {
   Findings findings("pcie", checks);
   std::map<std::string, std::pair<PcieHop, std::vector<std::string>>> uplinks;  // with the devices below each
   std::size_t links = 0;
-  for (const PciDevice& device : pci_devices(patient)) {
+  for (const PciDevice& device : pci_devices(system)) {
     bool uplink_at_fault = false;
-    for (const PcieHop& hop : read_uplinks(patient.sysroot, device.address)) {
+    for (const PcieHop& hop : read_uplinks(system.sysroot, device.address)) {
       uplinks.try_emplace(hop.address, hop, std::vector<std::string>()).first->second.second.push_back(device.label);
-      uplink_at_fault |= is_degraded(patient, hop);
+      uplink_at_fault |= is_degraded(system, hop);
     }
-    if (const auto pcie = read_pcie(patient.sysroot, device.address)) {
+    if (const auto pcie = read_pcie(system.sysroot, device.address)) {
       ++links;
       judge_own_link(device, *pcie, uplink_at_fault, findings);
     }
   }
   for (const auto& [address, uplink] : uplinks) {
     const auto& [hop, below] = uplink;
-    if (!is_degraded(patient, hop)) continue;
+    if (!is_degraded(system, hop)) continue;
     findings.add(
         address, Health::warning,
         fmt::format("the link of this switch, above {}, {}", join(below, " and "), shortfall(hop.current, hop.capable)),
@@ -139,14 +139,14 @@ void check_pcie(const Patient& patient, Checks& checks) {
                   "no GPU or NIC publishes its link, as in most virtual machines");
 }
 
-void check_acs(const Patient& patient, Checks& checks) {
+void check_acs(const SystemInfo& system, Checks& checks) {
   Findings findings("acs", checks);
-  const std::vector<std::string> ports = switch_ports_in_use(patient.machine);
+  const std::vector<std::string> ports = switch_ports_in_use(system.machine);
   std::vector<std::string> redirecting;
   std::vector<std::string> translated_only;
   bool hidden = false;
   for (const std::string& port : ports) {
-    const auto config = read_file(patient.sysroot + Patient::pci_folder(port) + "/config", PCI_CFG_SPACE_EXP_SIZE);
+    const auto config = read_file(system.sysroot + SystemInfo::pci_folder(port) + "/config", PCI_CFG_SPACE_EXP_SIZE);
     const auto control = config ? acs_control(*config) : std::nullopt;
     hidden |= !control;
     if (!control || (*control & (PCI_ACS_RR | PCI_ACS_CR | PCI_ACS_EC)) == 0) continue;

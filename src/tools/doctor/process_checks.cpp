@@ -15,8 +15,8 @@ namespace railyard::diagnose {
 namespace {
 
 /// The first word after `label`, in a file of /proc/self with a line for each fact.
-std::string own_fact(const Patient& patient, const std::string& file, std::string_view label) {
-  const std::string text = patient.read("/proc/self/" + file);
+std::string own_fact(const SystemInfo& system, const std::string& file, std::string_view label) {
+  const std::string text = system.read("/proc/self/" + file);
   for (const std::string_view line : split(text, '\n')) {
     if (!line.starts_with(label)) continue;
     const auto words = words_of(std::string(line.substr(label.size())));
@@ -25,9 +25,9 @@ std::string own_fact(const Patient& patient, const std::string& file, std::strin
   return {};
 }
 
-std::optional<std::uint64_t> locked_memory_limit(const Patient& patient) {
-  if (rlimit limit{}; patient.live() && ::getrlimit(RLIMIT_MEMLOCK, &limit) == 0) return limit.rlim_cur;
-  const std::string text = own_fact(patient, "limits", "Max locked memory");
+std::optional<std::uint64_t> locked_memory_limit(const SystemInfo& system) {
+  if (rlimit limit{}; system.live() && ::getrlimit(RLIMIT_MEMLOCK, &limit) == 0) return limit.rlim_cur;
+  const std::string text = own_fact(system, "limits", "Max locked memory");
   return text == "unlimited" ? RLIM_INFINITY : to_unsigned(text);
 }
 
@@ -36,12 +36,12 @@ Cpus cpus_in(const std::string& list) {
   return cpus ? *std::move(cpus) : Cpus();
 }
 
-Cpus interrupt_cpus(const Patient& patient, const std::string& address) {
+Cpus interrupt_cpus(const SystemInfo& system, const std::string& address) {
   std::set<int> all;
   for (const std::string& irq :
-       list_folder(fmt::format("{}/sys/bus/pci/devices/{}/msi_irqs", patient.sysroot, address))) {
-    Cpus cpus = cpus_in(patient.read("/proc/irq/" + irq + "/effective_affinity_list"));
-    if (cpus.empty()) cpus = cpus_in(patient.read("/proc/irq/" + irq + "/smp_affinity_list"));
+       list_folder(fmt::format("{}/sys/bus/pci/devices/{}/msi_irqs", system.sysroot, address))) {
+    Cpus cpus = cpus_in(system.read("/proc/irq/" + irq + "/effective_affinity_list"));
+    if (cpus.empty()) cpus = cpus_in(system.read("/proc/irq/" + irq + "/smp_affinity_list"));
     all.insert(cpus.begin(), cpus.end());
   }
   return {all.begin(), all.end()};
@@ -49,12 +49,12 @@ Cpus interrupt_cpus(const Patient& patient, const std::string& address) {
 
 }  // namespace
 
-void check_locked_memory(const Patient& patient, Checks& checks) {
+void check_locked_memory(const SystemInfo& system, Checks& checks) {
   constexpr int kIpcLockBit = 14;
-  const auto limit = locked_memory_limit(patient);
-  const bool capable = (to_unsigned(own_fact(patient, "status", "CapEff:"), 16).value_or(0) >> kIpcLockBit & 1) != 0;
+  const auto limit = locked_memory_limit(system);
+  const bool capable = (to_unsigned(own_fact(system, "status", "CapEff:"), 16).value_or(0) >> kIpcLockBit & 1) != 0;
   // The kernel asks for the capability in the first user namespace, which maps every user to itself.
-  const std::vector<std::string> users = words_of(patient.read("/proc/self/uid_map"));
+  const std::vector<std::string> users = words_of(system.read("/proc/self/uid_map"));
   const bool exempt = capable && (users.empty() || users == std::vector<std::string>{"0", "0", "4294967295"});
   Check check{"memlock", "", Health::ok, "locked memory is unlimited"};
   if (!limit) {
@@ -63,7 +63,7 @@ void check_locked_memory(const Patient& patient, Checks& checks) {
     check.evidence = "locked memory is limited to " + format_size(*limit);
     if (exempt) {
       check.evidence += ", which CAP_IPC_LOCK lifts";
-    } else if (!patient.has_rdma()) {
+    } else if (!system.has_rdma()) {
       check.evidence += ", which matters only to RDMA";
     } else {
       check.health = *limit < 256 * kMiB ? Health::failed : Health::warning;
@@ -77,8 +77,8 @@ void check_locked_memory(const Patient& patient, Checks& checks) {
   checks.push_back(check);
 }
 
-void check_cpu_binding(const Patient& patient, Checks& checks) {
-  const Cpus allowed = patient.live() ? allowed_cpus() : cpus_in(own_fact(patient, "status", "Cpus_allowed_list:"));
+void check_cpu_binding(const SystemInfo& system, Checks& checks) {
+  const Cpus allowed = system.live() ? allowed_cpus() : cpus_in(own_fact(system, "status", "Cpus_allowed_list:"));
   if (allowed.empty()) {
     checks.push_back({"cpu_binding", "", Health::skipped, "the CPUs of this process cannot be read"});
     return;
@@ -86,18 +86,18 @@ void check_cpu_binding(const Patient& patient, Checks& checks) {
   const auto is_far = [&](const Location& place) {
     return !place.cpus.empty() && intersect(place.cpus, allowed).empty();
   };
-  const auto& gpus = patient.machine.gpus;
+  const auto& gpus = system.machine.gpus;
   const auto usable = [](const Gpu& gpu) { return gpu.unusable.empty(); };
   const bool gpus_far =
       std::any_of(gpus.begin(), gpus.end(), usable) &&
       std::all_of(gpus.begin(), gpus.end(), [&](const Gpu& gpu) { return !usable(gpu) || is_far(gpu.location); });
-  const auto nics = topology::fabric_nics(patient.machine);
+  const auto nics = topology::fabric_nics(system.machine);
   std::vector<std::string> far;
   for (const auto* nic : nics) {
     if (is_far(nic->location)) far.push_back(topology::nic_label(*nic));
   }
 
-  const std::size_t count = patient.live() ? usable_cpu_count() : allowed.size();
+  const std::size_t count = system.live() ? usable_cpu_count() : allowed.size();
   Check check{"cpu_binding", "", Health::ok, "this process may use CPUs " + format_cpus(allowed)};
   if (count < allowed.size()) check.evidence += fmt::format(", with a quota of {}", count);
   if (gpus_far || (!far.empty() && far.size() == nics.size())) {
@@ -115,10 +115,10 @@ void check_cpu_binding(const Patient& patient, Checks& checks) {
   checks.push_back(check);
 }
 
-void check_interrupts(const Patient& patient, Checks& checks) {
+void check_interrupts(const SystemInfo& system, Checks& checks) {
   const std::size_t before = checks.size();
-  for (const auto& nic : patient.machine.nics) {
-    const Cpus cpus = nic.location.address.empty() ? Cpus() : interrupt_cpus(patient, nic.location.address);
+  for (const auto& nic : system.machine.nics) {
+    const Cpus cpus = nic.location.address.empty() ? Cpus() : interrupt_cpus(system, nic.location.address);
     if (cpus.empty()) continue;
     Check check{"interrupts", topology::nic_label(nic), Health::info, "they land on CPUs " + format_cpus(cpus)};
     const std::size_t near = intersect(cpus, nic.location.cpus).size();

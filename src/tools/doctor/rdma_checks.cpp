@@ -108,10 +108,10 @@ void judge_rdma_ports(const std::vector<RdmaPortUse>& ports, Checks& checks) {
   judge_gpus_of(ports, checks);
 }
 
-void check_rdma(const Patient& patient, Checks& checks) {
-  if (!patient.has_rdma() || !patient.live()) {
+void check_rdma(const SystemInfo& system, Checks& checks) {
+  if (!system.has_rdma() || !system.live()) {
     checks.push_back(
-        {"rdma", "", Health::skipped, patient.has_rdma() ? "a sysroot cannot be tried" : "there is no RDMA device"});
+        {"rdma", "", Health::skipped, system.has_rdma() ? "a sysroot cannot be tried" : "there is no RDMA device"});
     return;
   }
   const Result<std::vector<RdmaPortUse>> ports = survey_rdma_ports(checks);
@@ -120,9 +120,9 @@ void check_rdma(const Patient& patient, Checks& checks) {
       {"rdma", "", Health::failed, "no engine starts: " + ports.error().message, "see the check of settings"});
 }
 
-void check_libraries(const Patient& patient, Checks& checks) {
+void check_libraries(const SystemInfo& system, Checks& checks) {
   const auto sought = {"libibverbs.", "libmlx5", "libefa", "libfabric.", "libcuda.", "libcudart.", "libnccl-net"};
-  const std::string maps = patient.read("/proc/self/maps");
+  const std::string maps = system.read("/proc/self/maps");
   std::vector<std::string> files;
   for (const std::string_view line : split(maps, '\n')) {
     const std::string_view file = line.substr(std::min(line.find('/'), line.size()));

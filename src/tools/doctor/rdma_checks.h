@@ -14,9 +14,9 @@ void judge_rdma_ports(const std::vector<RdmaPortUse>& ports, Checks& checks);
 
 /// On a live machine with RDMA, starts an engine as a program would, registers a little memory of each GPU with it, and
 /// judges its ports.
-void check_rdma(const Patient& patient, Checks& checks);
+void check_rdma(const SystemInfo& system, Checks& checks);
 
 /// The RDMA and NVIDIA libraries that this process has loaded so far. Their files' names tell their releases.
-void check_libraries(const Patient& patient, Checks& checks);
+void check_libraries(const SystemInfo& system, Checks& checks);
 
 }  // namespace railyard::diagnose

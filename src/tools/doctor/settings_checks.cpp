@@ -18,7 +18,7 @@ using topology::contains;
 
 /// One variable under examination.
 struct Setting {
-  const Patient& patient;
+  const SystemInfo& system;
   const std::string& name;
   const std::string& value;
 
@@ -37,9 +37,9 @@ struct Setting {
 };
 using Complaint = std::optional<Check>;
 
-std::vector<std::string> device_names(const Patient& patient, bool rdma, bool interfaces) {
+std::vector<std::string> device_names(const SystemInfo& system, bool rdma, bool interfaces) {
   std::vector<std::string> names;
-  for (const NicReading& reading : patient.counters.nics) {
+  for (const NicReading& reading : system.counters.nics) {
     const bool is_rdma = reading.nic.kind == Nic::Kind::rdma || reading.nic.kind == Nic::Kind::efa;
     if (is_rdma ? rdma : interfaces) topology::add_once(names, reading.nic.name.substr(0, reading.nic.name.find(':')));
   }
@@ -59,7 +59,7 @@ Complaint judge_nic_list(const Setting& setting) {
   if (nccl && setting.value.find(' ') != std::string::npos) {
     return setting.complain(Health::failed, "NCCL takes a space as part of a name", "remove the spaces");
   }
-  const auto names = device_names(setting.patient, hca || !nccl, !hca);
+  const auto names = device_names(setting.system, hca || !nccl, !hca);
   if (setting.value.starts_with('^') || (hca && names.empty())) return {};
 
   const auto entries = setting.entries();
@@ -108,7 +108,7 @@ Complaint judge_level(const Setting& setting) {
 
 Complaint judge_gid_index(const Setting& setting) {
   if (setting.value == "-1") return {};
-  for (const auto& nic : setting.patient.machine.nics) {
+  for (const auto& nic : setting.system.machine.nics) {
     for (const RdmaPort& port : nic.ports) {
       const Gid* right = port.link_layer == topology::kEthernet ? topology::roce_gid(port) : nullptr;
       if (right == nullptr || setting.value == std::to_string(right->index)) continue;
@@ -120,7 +120,7 @@ Complaint judge_gid_index(const Setting& setting) {
 }
 
 Complaint judge_topology_file(const Setting& setting) {
-  if (!setting.patient.live()) return {};
+  if (!setting.system.live()) return {};
   if (!path_exists(setting.value))
     return setting.complain(Health::warning, "there is no such file, which NCCL passes over in silence");
   if (attribute(setting.value).find("<?xml") == std::string::npos) return {};
@@ -149,7 +149,7 @@ Complaint judge_nccl(const Setting& setting) {
     return setting.complain(Health::info, "the TCPX plugin reads it and does not use it");
   }
   if (name.starts_with("NCCL_GPUDIRECTTCPX_") && name.ends_with("_BINDINGS")) return judge_tcpx_bindings(setting);
-  if (name == "NCCL_IB_DISABLE" && on && setting.patient.has_rdma()) {
+  if (name == "NCCL_IB_DISABLE" && on && setting.system.has_rdma()) {
     return setting.complain(Health::warning, "NCCL leaves InfiniBand and RoCE devices unused");
   }
   if ((name == "NCCL_P2P_DISABLE" || name == "NCCL_SHM_DISABLE") && on) {
@@ -176,11 +176,11 @@ Complaint judge_ucx_transports(const Setting& setting) {
   if (lists({"efa"}))
     return setting.complain(Health::warning, "UCX has no transport called efa", "EFA's is called srd");
   if (setting.value.starts_with('^') || lists({"all"})) return {};
-  if (!setting.patient.machine.gpus.empty() && !lists({"cuda", "rocm"})) {
+  if (!setting.system.machine.gpus.empty() && !lists({"cuda", "rocm"})) {
     return setting.complain(Health::warning, "without cuda_copy, UCX cannot tell GPU memory from host memory",
                             "add cuda_copy");
   }
-  if (setting.patient.has_rdma() && !lists({"rc", "dc", "ud", "ib", "srd"})) {
+  if (setting.system.has_rdma() && !lists({"rc", "dc", "ud", "ib", "srd"})) {
     return setting.complain(Health::warning, "it leaves the RDMA devices unused", "add rc, or srd on EFA");
   }
   return {};
@@ -188,8 +188,8 @@ Complaint judge_ucx_transports(const Setting& setting) {
 
 Complaint judge_ucx_devices(const Setting& setting) {
   if (setting.value == "all" || setting.value.starts_with('^')) return {};
-  const auto rdma = device_names(setting.patient, true, false);
-  const auto all = device_names(setting.patient, true, true);
+  const auto rdma = device_names(setting.system, true, false);
+  const auto all = device_names(setting.system, true, true);
   for (const std::string& entry : setting.entries()) {
     if (contains(rdma, entry)) {
       return setting.complain(Health::warning, "UCX names an RDMA device together with its port",
@@ -214,10 +214,10 @@ Complaint judge_ucx(const Setting& setting) {
   }
   if (name == "UCX_SRD_SEG_SIZE")
     return setting.complain(Health::info, "it is cut to the MTU, and zero-copy transfers do not use it");
-  if (name == "UCX_MAX_RNDV_RAILS" && !setting.patient.variable("UCX_MAX_RMA_RAILS")) {
+  if (name == "UCX_MAX_RNDV_RAILS" && !setting.system.variable("UCX_MAX_RMA_RAILS")) {
     return setting.complain(Health::info, "puts and gets still use one rail", "set UCX_MAX_RMA_RAILS too");
   }
-  const auto& known = setting.patient.ucx_names;
+  const auto& known = setting.system.ucx_names;
   if (known.empty() || contains(known, name)) return {};
   return setting.complain(Health::warning, "the UCX installed here has no such variable",
                           "did you mean " + nearest_name(name, known) + "?");
@@ -231,7 +231,7 @@ Complaint judge_railyard(const Setting& setting) {
                  "did you mean " + nearest_name(setting.name, known) + "?"};
   }
   if (setting.name == "RAILYARD_RAILS") return judge_nic_list(setting);
-  if (setting.name == "RAILYARD_TRANSPORT" && setting.value == "tcp" && setting.patient.has_rdma()) {
+  if (setting.name == "RAILYARD_TRANSPORT" && setting.value == "tcp" && setting.system.has_rdma()) {
     return setting.complain(Health::warning, "it leaves the RDMA devices unused");
   }
   if (setting.name == "RAILYARD_WINDOW" && setting.value == "1") {
@@ -242,20 +242,20 @@ Complaint judge_railyard(const Setting& setting) {
 
 }  // namespace
 
-void check_settings(const Patient& patient, Checks& checks) {
+void check_settings(const SystemInfo& system, Checks& checks) {
   const std::size_t before = checks.size();
   std::vector<std::string> seen;
-  for (const auto& [name, value] : patient.variables) {
+  for (const auto& [name, value] : system.variables) {
     const auto judge = name.starts_with("NCCL_")       ? judge_nccl
                        : name.starts_with("UCX_")      ? judge_ucx
                        : name.starts_with("RAILYARD_") ? judge_railyard
                                                        : nullptr;
     if (judge == nullptr || value.empty()) continue;
     seen.push_back(name);
-    Complaint complaint = judge({patient, name, value});
+    Complaint complaint = judge({system, name, value});
     if (!complaint) continue;
-    complaint->evidence = without_secrets(complaint->evidence, patient.variables);
-    complaint->remedy = without_secrets(complaint->remedy, patient.variables);
+    complaint->evidence = without_secrets(complaint->evidence, system.variables);
+    complaint->remedy = without_secrets(complaint->remedy, system.variables);
     checks.push_back(*std::move(complaint));
   }
   if (checks.size() > before) return;

@@ -15,16 +15,16 @@ namespace {
 using Siblings = std::vector<const railyard::Nic*>;
 
 /// The GPUs' HCAs, and the NICs without RDMA, in groups of two or more of one model.
-std::vector<Siblings> sibling_groups(const Patient& patient) {
-  Siblings nics = topology::compute_nics(patient.machine);
-  for (const auto& nic : patient.machine.nics) {
+std::vector<Siblings> sibling_groups(const SystemInfo& system) {
+  Siblings nics = topology::compute_nics(system.machine);
+  for (const auto& nic : system.machine.nics) {
     if (nic.ports.empty()) nics.push_back(&nic);
   }
   std::map<std::string, Siblings> by_model;
   for (const auto* nic : nics) {
     if (nic->location.address.empty()) continue;
-    const std::string folder = Patient::pci_folder(nic->location.address);
-    std::string model = patient.read(folder + "/vendor") + patient.read(folder + "/device");
+    const std::string folder = SystemInfo::pci_folder(nic->location.address);
+    std::string model = system.read(folder + "/vendor") + system.read(folder + "/device");
     if (nic->ports.empty()) model += "no RDMA";
     by_model[model].push_back(nic);
   }
@@ -79,10 +79,10 @@ std::vector<std::string> gpus_deprived(const Machine& machine, const railyard::N
 
 }  // namespace
 
-void check_port_speeds(const Patient& patient, Checks& checks) {
+void check_port_speeds(const SystemInfo& system, Checks& checks) {
   Findings findings("port_speed", checks);
   std::size_t compared = 0;
-  for (const Siblings& group : sibling_groups(patient)) {
+  for (const Siblings& group : sibling_groups(system)) {
     const std::vector<WireSpeed> wires = working_wires(group);
     compared += wires.size() > 1 ? wires.size() : 0;
     for (const WireSpeed& wire : wires) {
@@ -100,9 +100,9 @@ void check_port_speeds(const Patient& patient, Checks& checks) {
                   "no two working ports are of one model");
 }
 
-void check_link_modes(const Patient& patient, Checks& checks) {
+void check_link_modes(const SystemInfo& system, Checks& checks) {
   Findings findings("link_mode", checks);
-  Siblings nics = topology::compute_nics(patient.machine);
+  Siblings nics = topology::compute_nics(system.machine);
   std::erase_if(nics, [](const railyard::Nic* nic) { return topology::link_layer(*nic).empty(); });
   std::vector<std::string> layers;
   layers.reserve(nics.size());
@@ -113,7 +113,7 @@ void check_link_modes(const Patient& patient, Checks& checks) {
     const std::string evidence =
         fmt::format("it is in {} mode, where most are in {} mode", topology::link_layer(*nic), usual);
     const std::string name = join(topology::rdma_devices(*nic), "+");
-    const std::vector<std::string> gpus = gpus_deprived(patient.machine, nic, usual);
+    const std::vector<std::string> gpus = gpus_deprived(system.machine, nic, usual);
     if (gpus.empty()) {
       findings.add(name, Health::info, evidence);
     } else {
@@ -125,15 +125,15 @@ void check_link_modes(const Patient& patient, Checks& checks) {
                   "it takes two RDMA devices");
 }
 
-void check_firmware(const Patient& patient, Checks& checks) {
+void check_firmware(const SystemInfo& system, Checks& checks) {
   Findings findings("firmware", checks);
   std::vector<std::string> agreed;
-  for (const Siblings& group : sibling_groups(patient)) {
+  for (const Siblings& group : sibling_groups(system)) {
     std::vector<std::string> names;
     std::vector<std::string> releases;
     for (const auto* nic : group) {
       for (const std::string& device : topology::rdma_devices(*nic)) {
-        const std::string release = patient.read("/sys/class/infiniband/" + device + "/fw_ver");
+        const std::string release = system.read("/sys/class/infiniband/" + device + "/fw_ver");
         if (release.empty()) continue;
         names.push_back(device);
         releases.push_back(release);

@@ -19,8 +19,8 @@ std::vector<Gpu> usable_gpus(const Machine& machine) {
   return gpus;
 }
 
-std::vector<Port> ports_of_kind(const diagnose::Patient& patient, std::optional<bool> rdma) {
-  std::vector<Port> ports = patient.ports;
+std::vector<Port> ports_of_kind(const diagnose::SystemInfo& system, std::optional<bool> rdma) {
+  std::vector<Port> ports = system.ports;
   const bool wanted =
       rdma.value_or(std::any_of(ports.begin(), ports.end(), [](const Port& port) { return port.rdma; }));
   std::erase_if(ports, [&](const Port& port) { return port.rdma != wanted; });
@@ -74,17 +74,17 @@ std::optional<double> least_gbits_per_s(double gbytes_per_s) {
 
 }  // namespace
 
-void check_hardware(const diagnose::Patient& patient, const Spec& spec, diagnose::Checks& checks) {
+void check_hardware(const diagnose::SystemInfo& system, const Spec& spec, diagnose::Checks& checks) {
   if (spec.gpus || spec.gpu_model || spec.nvlinks) {
     DevicesByFlaw flaws;
-    for (const Gpu& gpu : usable_gpus(patient.machine)) flaws[gpu_flaw(gpu, spec)].push_back(gpu.id);
+    for (const Gpu& gpu : usable_gpus(system.machine)) flaws[gpu_flaw(gpu, spec)].push_back(gpu.id);
     const std::string wanted = (spec.gpu_model ? *spec.gpu_model + " GPUs" : "GPUs") +
                                (spec.nvlinks ? fmt::format(" with {} NVLinks", *spec.nvlinks) : "");
     checks.push_back(judge_devices("gpus", wanted, spec.gpus, flaws));
   }
   if (spec.ports || spec.rdma || spec.port_gbits_per_s || spec.link_layer) {
     DevicesByFlaw flaws;
-    for (const Port& port : ports_of_kind(patient, spec.rdma)) flaws[port_flaw(port, spec)].push_back(port.name);
+    for (const Port& port : ports_of_kind(system, spec.rdma)) flaws[port_flaw(port, spec)].push_back(port.name);
     const std::string wanted =
         fmt::format("{}{}ports{}", spec.link_layer ? *spec.link_layer + " " : "", spec.rdma == true ? "RDMA " : "",
                     spec.port_gbits_per_s ? fmt::format(" of {:g} Gb/s", *spec.port_gbits_per_s) : "");
@@ -92,9 +92,9 @@ void check_hardware(const diagnose::Patient& patient, const Spec& spec, diagnose
   }
 }
 
-Spec spec_from(const diagnose::Patient& patient, const std::optional<PairRates>& rates) {
-  const std::vector<Gpu> gpus = usable_gpus(patient.machine);
-  Spec spec{.rails = patient.variable("RAILYARD_RAILS"), .gpus = gpus.size()};
+Spec spec_from(const diagnose::SystemInfo& system, const std::optional<PairRates>& rates) {
+  const std::vector<Gpu> gpus = usable_gpus(system.machine);
+  Spec spec{.rails = system.variable("RAILYARD_RAILS"), .gpus = gpus.size()};
   if (!gpus.empty()) {
     const auto fewer_links = [](const Gpu& a, const Gpu& b) { return a.nvlinks < b.nvlinks; };
     const int nvlinks = std::min_element(gpus.begin(), gpus.end(), fewer_links)->nvlinks;
@@ -102,7 +102,7 @@ Spec spec_from(const diagnose::Patient& patient, const std::optional<PairRates>&
     const auto is_alike = [&](const Gpu& gpu) { return !gpu.model.empty() && gpu.model == gpus.front().model; };
     if (std::all_of(gpus.begin(), gpus.end(), is_alike)) spec.gpu_model = gpus.front().model;
   }
-  const std::vector<Port> ports = ports_of_kind(patient, {});
+  const std::vector<Port> ports = ports_of_kind(system, {});
   const auto slower = [](const Port& a, const Port& b) {
     return std::pair(a.up, a.gbits_per_s) < std::pair(b.up, b.gbits_per_s);
   };

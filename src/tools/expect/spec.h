@@ -1,7 +1,7 @@
 // An acceptance spec: what a node must have, and how fast it must be.
 //
 // Comparing nodes with each other cannot find a cluster that is slow throughout. A spec gives absolute figures. Each is
-// a least value, and one that is absent is not checked. docs/qualify.md describes the file.
+// a least value, and one that is absent is not checked. docs/formats.md describes the file.
 #pragma once
 
 #include <cstdint>
@@ -46,10 +46,10 @@ struct PairRates {
 };
 
 /// A spec that this machine meets, with room below any `rates` for the noise of a measurement.
-Spec spec_from(const diagnose::Patient& patient, const std::optional<PairRates>& rates);
+Spec spec_from(const diagnose::SystemInfo& system, const std::optional<PairRates>& rates);
 
 /// Holds the machine's GPUs and ports against the spec, in checks called "expect".
-void check_hardware(const diagnose::Patient& patient, const Spec& spec, diagnose::Checks& checks);
+void check_hardware(const diagnose::SystemInfo& system, const Spec& spec, diagnose::Checks& checks);
 
 /// "carries 1.00 GB/s (8.00 Gb/s), and the spec asks for 10 Gb/s"
 std::string describe_shortfall(double gbytes_per_s, double expected_gbits_per_s);

@@ -242,7 +242,7 @@ class MeshJudge {
 
   bool has_unexplained_small_packets(const PairResult& pair) const {
     return std::any_of(pair.outcome.rails.begin(), pair.outcome.rails.end(), [&](const RailUse& rail) {
-      return pair.outcome.is_handicapped(rail) && !is_accused(pair, rail);
+      return pair.outcome.has_small_mtu(rail) && !is_accused(pair, rail);
     });
   }
 
@@ -344,7 +344,7 @@ class MeshJudge {
       if (is_accused(pair, rail)) continue;
       if (rail.is_dead())
         return Verdict{"dead_rail", true, ": " + describe_dead(rail.name, rail.reason), std::nullopt, rail.name};
-      if (pair.outcome.is_handicapped(rail))
+      if (pair.outcome.has_small_mtu(rail))
         return Verdict{"small_mtu", true, ": " + describe_small_packets(rail), std::nullopt, rail.name};
       if (rail.bad_chunks == 0) continue;
       return Verdict{"bad_chunks", true, ": " + describe_bad_chunks(rail.name, rail.bad_chunks), std::nullopt,

@@ -76,17 +76,17 @@ Result<Peer> reach_leader(const Engine& engine, const MeshOptions& options) {
 Survey survey_node(const Message& order, std::vector<diagnose::Port>& ports) {
   Variables variables = all_variables();
   if (order.params.engine.rails) variables["RAILYARD_RAILS"] = *order.params.engine.rails;
-  const Result<diagnose::Patient> patient = diagnose::Patient::admit("", std::move(variables));
+  const Result<diagnose::SystemInfo> system = diagnose::SystemInfo::collect("", std::move(variables));
   const Result<Spec> spec = parse_spec(order.descriptors[0], "rank 0's spec");
-  if (!patient || !spec) {
-    const Error& error = patient ? spec.error() : patient.error();
+  if (!system || !spec) {
+    const Error& error = system ? spec.error() : system.error();
     return {{{"machine", "", diagnose::Health::failed, error.message, "run `railyard doctor` there"}}};
   }
-  Survey survey{examine(*patient), comparable_facts(*patient)};
-  check_hardware(*patient, *spec, survey.findings);
+  Survey survey{examine(*system), comparable_facts(*system)};
+  check_hardware(*system, *spec, survey.findings);
   std::erase_if(survey.findings, [](const diagnose::Check& check) { return !is_worth_telling(check); });
   survey.facts["the release of railyard"] = version();
-  ports = patient->ports;
+  ports = system->ports;
   return survey;
 }
 

@@ -29,7 +29,7 @@ std::string Outcome::remark() const {
   return most == findings.end() ? "" : most->message;
 }
 
-bool Outcome::is_handicapped(const RailUse& rail) const {
+bool Outcome::has_small_mtu(const RailUse& rail) const {
   return rail.sends_small_packets() && std::none_of(paths.begin(), paths.end(), [&](const PathMtu& path) {
            return path.interface == rail.name && path.arrived_bytes >= path.sent_bytes;
          });

@@ -1,4 +1,4 @@
-// What a suite or a mesh found, as plain data. docs/qualify.md describes its file.
+// What a suite or a mesh found, as plain data. docs/formats.md describes its file.
 #pragma once
 
 #include <cstdint>
@@ -59,7 +59,7 @@ struct Outcome {
   /// The error, or else the finding that says most.
   std::string remark() const;
   /// Whether the engine sent small packets on the rail, and no probe in `paths` has seen large ones arrive.
-  bool is_handicapped(const RailUse& rail) const;
+  bool has_small_mtu(const RailUse& rail) const;
 };
 
 /// Skipped where the machine lacks something, and otherwise failed.

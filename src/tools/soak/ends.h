@@ -45,16 +45,16 @@ class FlowEnd {
 
  private:
   Trial draw(std::uint64_t seed) const;
-  Status say(Word::Step step, std::string descriptor = {}) const;
-  /// The next word, which must be about the current trial.
-  Result<Word> hear();
-  Result<Word> expect(Word::Step step);
+  Status send(Signal::Step step, std::string descriptor = {}) const;
+  /// The next signal, which must be about the current trial.
+  Result<Signal> next_signal();
+  Result<Signal> expect(Signal::Step step);
   Status finish(const Transfer& transfer) const;
   Status verify(const Trial& trial) const;
 
   Status initiate(const Trial& trial);
   Result<Transfer> start(const Trial& trial, const std::string& descriptor);
-  Status undergo(const Trial& trial);
+  Status serve_trial(const Trial& trial);
   Status receive(const Trial& trial);
   Status await_outcome(const Trial& trial);
 

@@ -39,10 +39,10 @@ Status judge_growth(const SoakTally& tally) {
   return {};
 }
 
-/// One process's half. The thread that calls run() hands the peer's words to the flows, which have a thread each.
-class Soaker {
+/// One process's half. The thread that calls run() hands the peer's signals to the flows, which have a thread each.
+class SoakRun {
  public:
-  Soaker(Conversation& conversation, const Message& start, Role role, const Observer& observer)
+  SoakRun(Conversation& conversation, const Message& start, Role role, const Observer& observer)
       : conversation_(conversation), params_(start.params), token_(start.token), role_(role), observer_(observer) {}
 
   Result<SoakReport> run() {
@@ -103,7 +103,7 @@ class Soaker {
         if (flow.wait_for(Seconds(0)) == std::future_status::ready) RY_TRY(flow.get());
       }
       std::erase_if(flows, [](const auto& flow) { return !flow.valid(); });
-      look_around();
+      sample();
     }
     return {};
   }
@@ -113,15 +113,15 @@ class Soaker {
       peer_tally_ = message;
       return {};
     }
-    RY_ASSIGN(Word word, Word::from_message(message));
-    if (word.flow >= params_.inflight) return fail(Code::protocol, "the peer named flow {}", word.flow);
-    const bool answer = word.step == Word::Step::ready || word.step == Word::Step::checked;
-    Mailbox& mailbox = (answer ? initiators_ : targets_)[word.flow].mailbox();
-    mailbox.put(std::move(word));
+    RY_ASSIGN(Signal signal, Signal::from_message(message));
+    if (signal.flow >= params_.inflight) return fail(Code::protocol, "the peer named flow {}", signal.flow);
+    const bool answer = signal.step == Signal::Step::ready || signal.step == Signal::Step::checked;
+    Mailbox& mailbox = (answer ? initiators_ : targets_)[signal.flow].mailbox();
+    mailbox.put(std::move(signal));
     return {};
   }
 
-  void look_around() {
+  void sample() {
     const double seconds = to_seconds(Clock::now() - start_);
     const double fraction = seconds / planned_seconds();
     tally_.rss_bytes.add(fraction, rss_bytes());
@@ -182,14 +182,14 @@ Result<SoakReport> soak(const Target& target, Params params, std::uint64_t seed,
   SoakReport report;
   const Message request{.kind = Message::Kind::request, .params = std::move(params), .token = seed};
   RY_TRY(with_run(target, request, observer, [&](Call& call, const Message& start) -> Status {
-    RY_ASSIGN(report, Soaker(call.conversation, start, Role::client, observer).run());
+    RY_ASSIGN(report, SoakRun(call.conversation, start, Role::client, observer).run());
     return {};
   }));
   return report;
 }
 
 Status serve_soak(Conversation& conversation, const Message& start) {
-  RY_TRY(Soaker(conversation, start, Role::server, {}).run());
+  RY_TRY(SoakRun(conversation, start, Role::server, {}).run());
   return {};
 }
 

@@ -21,10 +21,10 @@ Trial Trial::draw(std::uint64_t seed, std::uint64_t max_bytes) {
   if (params.op == Op::send) return trial;
 
   if (next(3) == 0) params.block_bytes = params.size_bytes / (1 + next(kMostBlocks)) + 1;
-  if (const std::uint64_t luck = next(6); luck == 0) {
-    trial.twist = Twist::cancel;
-  } else if (luck == 1 && params.op == Op::write) {
-    trial.twist = Twist::revoke;
+  if (const std::uint64_t choice = next(6); choice == 0) {
+    trial.interruption = Interruption::cancel;
+  } else if (choice == 1 && params.op == Op::write) {
+    trial.interruption = Interruption::revoke;
   }
   trial.delay = std::chrono::microseconds(next(std::uint64_t{1} << next(15)));
   return trial;
@@ -33,41 +33,41 @@ Trial Trial::draw(std::uint64_t seed, std::uint64_t max_bytes) {
 std::string Trial::describe() const {
   std::string text = fmt::format("a {} of {} bytes", to_string(params.op), params.size_bytes);
   if (params.block_bytes > 0) text += fmt::format(" in blocks of {}", params.block_bytes);
-  if (twist == Twist::cancel) text += " that is cancelled";
-  if (twist == Twist::revoke) text += " through a lease that is revoked";
+  if (interruption == Interruption::cancel) text += " that is cancelled";
+  if (interruption == Interruption::revoke) text += " through a lease that is revoked";
   return text;
 }
 
-Message Word::to_message() const {
+Message Signal::to_message() const {
   return {.kind = Message::Kind::other,
           .descriptors = {descriptor},
           .numbers = {static_cast<std::uint64_t>(step), flow, trial}};
 }
 
-Result<Word> Word::from_message(const Message& message) {
+Result<Signal> Signal::from_message(const Message& message) {
   const auto& numbers = message.numbers;
   if (message.kind != Message::Kind::other || numbers.size() != 3 || message.descriptors.size() != 1 ||
       numbers[0] > static_cast<std::uint64_t>(Step::quit)) {
     return fail(Code::protocol, "the peer sent something that is no step of a soak");
   }
-  return Word{static_cast<Step>(numbers[0]), numbers[1], numbers[2], message.descriptors[0]};
+  return Signal{static_cast<Step>(numbers[0]), numbers[1], numbers[2], message.descriptors[0]};
 }
 
-void Mailbox::put(Word word) {
+void Mailbox::put(Signal signal) {
   const std::lock_guard lock(mutex_);
-  words_.push_back(std::move(word));
+  signals_.push_back(std::move(signal));
   changed_.notify_one();
 }
 
-Result<Word> Mailbox::take(Seconds timeout) {
+Result<Signal> Mailbox::take(Seconds timeout) {
   std::unique_lock lock(mutex_);
-  if (!changed_.wait_for(lock, to_duration(timeout), [this] { return closed_ || !words_.empty(); })) {
+  if (!changed_.wait_for(lock, to_duration(timeout), [this] { return closed_ || !signals_.empty(); })) {
     return fail(Code::timeout, "a notification was lost, or the peer hangs: none came for {:g} s", timeout.count());
   }
   if (closed_) return fail(Code::closed, "the soak has ended");
-  Word word = std::move(words_.front());
-  words_.pop_front();
-  return word;
+  Signal signal = std::move(signals_.front());
+  signals_.pop_front();
+  return signal;
 }
 
 void Mailbox::close() {

@@ -1,4 +1,4 @@
-// The transfers of a soak, and the words that their two ends exchange.
+// The transfers of a soak, and the signals that their two ends exchange.
 #pragma once
 
 #include <condition_variable>
@@ -14,23 +14,23 @@ namespace railyard::bench {
 
 /// One transfer. Both ends draw it from the same seed.
 struct Trial {
-  enum class Twist : std::uint8_t { none, cancel, revoke };
+  enum class Interruption : std::uint8_t { none, cancel, revoke };
 
   Params params;  ///< op, size_bytes and block_bytes.
-  Twist twist = Twist::none;
-  Duration delay{};  ///< Until the twist.
+  Interruption interruption = Interruption::none;
+  Duration delay{};  ///< Until the interruption.
 
   static Trial draw(std::uint64_t seed, std::uint64_t max_bytes);
   std::string describe() const;
 };
 
-struct Word {
+struct Signal {
   enum class Step : std::uint8_t {
     begin,      ///< To the target.
     ready,      ///< To the initiator, with a descriptor.
     landed,     ///< To the target, as the transfer's own notification.
     succeeded,  ///< To the target.
-    stopped,    ///< To the target: the twist has ended the transfer.
+    stopped,    ///< To the target: the interruption has ended the transfer.
     checked,    ///< To the initiator.
     quit,       ///< To the target, in place of `begin`.
   };
@@ -41,21 +41,21 @@ struct Word {
   std::string descriptor = {};
 
   Message to_message() const;
-  static Result<Word> from_message(const Message& message);
+  static Result<Signal> from_message(const Message& message);
 };
 
-/// One thread puts words, and another takes them.
+/// One thread puts signals, and another takes them.
 class Mailbox {
  public:
-  void put(Word word);
+  void put(Signal signal);
   /// Code::timeout if none comes, and Code::closed after close().
-  Result<Word> take(Seconds timeout);
+  Result<Signal> take(Seconds timeout);
   void close();
 
  private:
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<Word> words_;
+  std::deque<Signal> signals_;
   bool closed_ = false;
 };
 

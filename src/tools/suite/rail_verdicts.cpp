@@ -91,13 +91,13 @@ std::vector<Verdict> judge_case_rails(const Run& run) {
   return verdicts;
 }
 
-std::vector<Verdict> examine_rails(const Run& run, const Rig& rig) {
+std::vector<Verdict> examine_rails(const Run& run, const Testbed& testbed) {
   std::vector<RailGroup> groups = group_by_rails(run);
   std::map<std::string, diagnose::Port> interfaces;
   for (RailGroup& group : groups) {
     const std::vector<diagnose::Port> ports = own_ports(group.params.engine.rails);
-    if (!rig.server().on_one_address) add_absent_rails(group.rails, ports, group.unused_nics);
-    retry_idle_rails(rig.target(), group.params, group.rails);
+    if (!testbed.server().on_one_address) add_absent_rails(group.rails, ports, group.unused_nics);
+    retry_idle_rails(testbed.target(), group.params, group.rails);
     for (RailUse& rail : group.rails) rail.alive = rail.alive.value_or(true);
     for (const diagnose::Port& port : ports) interfaces.emplace(port.name, port);
   }
@@ -107,7 +107,7 @@ std::vector<Verdict> examine_rails(const Run& run, const Rig& rig) {
 
   std::vector<Verdict> verdicts;
   std::set<std::string> named;
-  const Outcome probed{.paths = ports.empty() ? std::vector<PathMtu>() : find_path_mtus(ports, rig.target())};
+  const Outcome probed{.paths = ports.empty() ? std::vector<PathMtu>() : find_path_mtus(ports, testbed.target())};
   for (const PathMtu& path : probed.paths) {
     if (path.arrived_bytes >= path.sent_bytes) continue;
     named.insert(path.interface);
@@ -117,7 +117,7 @@ std::vector<Verdict> examine_rails(const Run& run, const Rig& rig) {
   }
   for (const RailGroup& group : groups) {
     for (const RailUse& rail : group.rails) {
-      if (probed.is_handicapped(rail) && named.insert(rail.name).second)
+      if (probed.has_small_mtu(rail) && named.insert(rail.name).second)
         verdicts.push_back({"small_mtu", true, describe_small_packets(rail), std::nullopt, rail.name});
     }
   }

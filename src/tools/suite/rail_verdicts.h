@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "tools/suite/rig.h"
+#include "tools/suite/testbed.h"
 
 namespace railyard::bench {
 
@@ -12,6 +12,6 @@ namespace railyard::bench {
 std::vector<Verdict> judge_case_rails(const Run& run);
 
 /// After the cases have run. It tries again each rail that they left idle, and probes each rail's MTU.
-std::vector<Verdict> examine_rails(const Run& run, const Rig& rig);
+std::vector<Verdict> examine_rails(const Run& run, const Testbed& testbed);
 
 }  // namespace railyard::bench

@@ -8,16 +8,16 @@
 #include "tools/diagnose/secrets.h"
 #include "tools/doctor/remote/checks.h"
 #include "tools/suite/advice.h"
-#include "tools/suite/examination.h"
+#include "tools/suite/diagnostics.h"
 #include "tools/suite/rail_verdicts.h"
 
 namespace railyard::bench {
 namespace {
 
-std::vector<Case> with_each_rail_count(const std::vector<Case>& cases, Rig& rig) {
+std::vector<Case> with_each_rail_count(const std::vector<Case>& cases, Testbed& testbed) {
   std::vector<Case> all;
   for (const Case& one : cases) {
-    const auto rails = one.setting("rails") == kEachRailCount ? rig.rails_for(one) : Error();
+    const auto rails = one.setting("rails") == kEachRailCount ? testbed.rails_for(one) : Error();
     if (!rails) all.push_back(one);
     for (std::size_t count = 1; rails && count <= rails->size(); ++count) {
       Case& counted = all.emplace_back(one);
@@ -30,10 +30,10 @@ std::vector<Case> with_each_rail_count(const std::vector<Case>& cases, Rig& rig)
   return all;
 }
 
-std::vector<Verdict> note_fallbacks(const std::vector<Case>& cases, const Run& run, const Rig& rig) {
+std::vector<Verdict> note_fallbacks(const std::vector<Case>& cases, const Run& run, const Testbed& testbed) {
   const auto falls_back = [&](const std::string& key, const char* asked, const char* lesser) {
     return std::any_of(cases.begin(), cases.end(), [&](const Case& one) {
-      return one.setting(key) == asked && rig.resolved(one).setting(key) == lesser;
+      return one.setting(key) == asked && testbed.resolved(one).setting(key) == lesser;
     });
   };
   std::vector<Verdict> verdicts;
@@ -43,7 +43,7 @@ std::vector<Verdict> note_fallbacks(const std::vector<Case>& cases, const Run& r
     verdicts.push_back({"over_tcp", false, "ran over TCP, for want of two machines with EFA or RDMA"});
   }
   const auto used_fabric = [](const CaseResult& one) { return one.outcome.transport == "fabric"; };
-  if (!rig.both_have("rdma") && std::any_of(run.cases.begin(), run.cases.end(), used_fabric))
+  if (!testbed.both_have("rdma") && std::any_of(run.cases.begin(), run.cases.end(), used_fabric))
     verdicts.push_back({"tcp_provider", false, "fabric ran on libfabric's tcp provider, which says nothing of RDMA"});
   return verdicts;
 }
@@ -89,11 +89,11 @@ void count_endings(const Run& run, bool bug_report, std::vector<Verdict>& verdic
   }
 }
 
-Status hold_against(const Spec& spec, const Rig& rig, std::vector<Verdict>& verdicts) {
-  RY_ASSIGN(const auto patient, diagnose::Patient::admit("", all_variables()));
+Status hold_against(const Spec& spec, const Testbed& testbed, std::vector<Verdict>& verdicts) {
+  RY_ASSIGN(const auto system, diagnose::SystemInfo::collect("", all_variables()));
   diagnose::Checks checks;
-  check_hardware(patient, spec, checks);
-  if (spec.has_rates()) check_rails(patient, rig.target(), spec, checks);
+  check_hardware(system, spec, checks);
+  if (spec.has_rates()) check_rails(system, testbed.target(), spec, checks);
   for (const diagnose::Check& check : checks) {
     const auto names_it = [&](const Verdict& verdict) {
       return !check.subject.empty() && verdict.rail == check.subject;
@@ -106,20 +106,20 @@ Status hold_against(const Spec& spec, const Rig& rig, std::vector<Verdict>& verd
 
 }  // namespace
 
-Status run_suite(const Suite& suite, const std::optional<Spec>& spec, Rig& rig, Recorder& recorder,
+Status run_suite(const Suite& suite, const std::optional<Spec>& spec, Testbed& testbed, Recorder& recorder,
                  const SuiteObserver& observer) {
   if (suite.bug_report) {
     Run run = recorder.run();
-    examine_machines(rig, run);
+    examine_machines(testbed, run);
     RY_TRY(recorder.replace_run(std::move(run)));
   }
-  const std::vector<Case> cases = with_each_rail_count(suite.cases, rig);
+  const std::vector<Case> cases = with_each_rail_count(suite.cases, testbed);
   const auto run_one = [&](const Case& one) -> Result<CaseResult> {
     const std::size_t done = recorder.run().cases.size();
     const std::size_t total = std::max(cases.size(), done + 1);
     observer.before({one.name, one.program, one.varied}, done, total);
     std::string printed;
-    CaseResult result = rig.run(one, [&](std::string_view text) {
+    CaseResult result = testbed.run(one, [&](std::string_view text) {
       recorder.log(text);
       printed.append(text).push_back('\n');
     });
@@ -137,10 +137,10 @@ Status run_suite(const Suite& suite, const std::optional<Spec>& spec, Rig& rig, 
   if (suite.recommend) {
     RY_ASSIGN(advice, recommend(cases, std::vector(recorder.run().cases), run_one));
   }
-  std::vector<Verdict> verdicts = examine_rails(recorder.run(), rig);
+  std::vector<Verdict> verdicts = examine_rails(recorder.run(), testbed);
   add_doctor_verdicts(recorder.run(), verdicts);
-  if (spec) RY_TRY(hold_against(*spec, rig, verdicts));
-  for (Verdict& note : note_fallbacks(cases, recorder.run(), rig)) verdicts.push_back(std::move(note));
+  if (spec) RY_TRY(hold_against(*spec, testbed, verdicts));
+  for (Verdict& note : note_fallbacks(cases, recorder.run(), testbed)) verdicts.push_back(std::move(note));
   count_endings(recorder.run(), suite.bug_report, verdicts);
   verdicts.insert(verdicts.end(), advice.begin(), advice.end());
   return recorder.finish(std::move(verdicts));

@@ -5,7 +5,7 @@
 
 #include "tools/expect/spec.h"
 #include "tools/results/recorder.h"
-#include "tools/suite/rig.h"
+#include "tools/suite/testbed.h"
 
 namespace railyard::bench {
 
@@ -16,7 +16,7 @@ struct SuiteObserver {
 };
 
 /// Holds the machines against `spec` too. Fails only if the results cannot be written.
-Status run_suite(const Suite& suite, const std::optional<Spec>& spec, Rig& rig, Recorder& recorder,
+Status run_suite(const Suite& suite, const std::optional<Spec>& spec, Testbed& testbed, Recorder& recorder,
                  const SuiteObserver& observer);
 
 }  // namespace railyard::bench

@@ -47,7 +47,7 @@ TEST(Agent, TheServerItselfRefusesOtherProgramsOtherVariablesAndUcxWithoutAKey) 
 
 TEST(Agent, AnOpenServerStartsNoPerftestAndKeepsItsFindings) {
   EXPECT_TRUE(test::fails(ask_to_launch(kOpenKey, {"ib_write_bw"}), Code::access_denied, "RAILYARD_KEY"));
-  EXPECT_TRUE(test::fails(with_server(kOpenKey, ask_examination), Code::access_denied, "--open"));
+  EXPECT_TRUE(test::fails(with_server(kOpenKey, ask_diagnostics), Code::access_denied, "--open"));
 }
 
 TEST(Revocation, PassesAgainstTheRealServer) {

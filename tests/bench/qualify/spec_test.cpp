@@ -31,17 +31,17 @@ TEST(AcceptanceSpec, AMistakeIsNamedWithItsLine) {
 TEST(AcceptanceSpec, OneWrittenFromAGoodNodeReadsBackPassesItAndFailsAWorseOne) {
   test::Sysroot root;
   root.add_reference_machine();
-  const auto patient = [&] {
-    return test::must(diagnose::Patient::admit(root.path(), {{"RAILYARD_RAILS", "^a'\"b\\"}}));
+  const auto system = [&] {
+    return test::must(diagnose::SystemInfo::collect(root.path(), {{"RAILYARD_RAILS", "^a'\"b\\"}}));
   };
-  const Spec spec = spec_from(patient(), PairRates{100, 25});
+  const Spec spec = spec_from(system(), PairRates{100, 25});
   EXPECT_EQ(test::must(parse_spec(format_spec(spec), "s.toml")), spec);
   EXPECT_EQ(spec.ports, 4);
   EXPECT_EQ(spec.rail_gbits_per_s, 150);
 
   const auto failures = [&] {
     diagnose::Checks checks;
-    check_hardware(patient(), spec, checks);
+    check_hardware(system(), spec, checks);
     std::string text;
     for (const diagnose::Check& check : checks)
       text += check.health == diagnose::Health::failed ? check.evidence + "\n" : "";

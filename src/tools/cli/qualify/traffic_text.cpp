@@ -30,16 +30,6 @@ constexpr CounterColumn kCounterColumns[] = {
     {"packets to GPU", &NicTraffic::devmem_packets, Style::good},
 };
 
-std::optional<double> rate_of(std::optional<std::uint64_t> bytes, double seconds) {
-  return bytes ? std::optional(static_cast<double>(*bytes) / seconds / 1e9) : std::nullopt;
-}
-
-/// Of the busier direction.
-std::optional<double> line_share(const NicTraffic& one, double seconds) {
-  const auto rate = rate_of(std::max(one.tx_bytes, one.rx_bytes), seconds);
-  return rate && one.nic.line_gbytes_per_s ? std::optional(*rate / *one.nic.line_gbytes_per_s) : std::nullopt;
-}
-
 Table::Cell rate_cell(std::optional<double> rate) { return rate ? fmt::format("{:.3f}", *rate) : "-"; }
 
 Table::Cell count_cell(std::optional<std::uint64_t> count, Style if_any) {
@@ -59,32 +49,16 @@ Table::Cell traffic_note(const NicTraffic& one) {
   return {join(notes, ", "), Style::warning};
 }
 
-template <class Number>
-std::string json_number(const std::optional<Number>& number) {
-  return number ? fmt::format("{}", *number) : "null";
-}
-
-std::string nic_json(const NicTraffic& one, double seconds) {
-  std::vector<std::string> faults;
-  faults.reserve(one.faults.size());
-  for (const auto& fault : one.faults) faults.push_back(fmt::format("{}: {}", json_string(fault.name), fault.value));
-  const auto& pcie = one.nic.pcie;
-  return fmt::format(
-      R"({{"name": {}, "kind": "{}", "up": {}, "reset": {}, "tx_bytes": {}, "rx_bytes": {}, "tx_gbytes_per_s": {}, )"
-      R"("rx_gbytes_per_s": {}, "line_gbytes_per_s": {}, "pcie_gbytes_per_s": {}, "line_share": {}, "errors": {}, )"
-      R"("drops": {}, "retransmits": {}, "devmem_packets": {}, "tx_pauses": {}, "rx_pauses": {}, )"
-      R"("ecn_marks": {}, "tx_cnps": {}, "rx_cnps": {}, "faults": {{{}}}}})",
-      json_string(one.nic.name), to_string(one.nic.kind), one.nic.up, one.reset, json_number(one.tx_bytes),
-      json_number(one.rx_bytes), json_number(rate_of(one.tx_bytes, seconds)),
-      json_number(rate_of(one.rx_bytes, seconds)), json_number(one.nic.line_gbytes_per_s),
-      json_number(pcie ? std::optional(pcie->current.gbytes_per_s()) : std::nullopt),
-      json_number(line_share(one, seconds)), json_number(one.errors), json_number(one.drops),
-      json_number(one.retransmits), json_number(one.devmem_packets), json_number(one.tx_pauses),
-      json_number(one.rx_pauses), json_number(one.ecn_marks), json_number(one.tx_cnps), json_number(one.rx_cnps),
-      join(faults, ", "));
-}
-
 }  // namespace
+
+std::optional<double> rate_of(std::optional<std::uint64_t> bytes, double seconds) {
+  return bytes ? std::optional(static_cast<double>(*bytes) / seconds / 1e9) : std::nullopt;
+}
+
+std::optional<double> line_share(const NicTraffic& one, double seconds) {
+  const auto rate = rate_of(std::max(one.tx_bytes, one.rx_bytes), seconds);
+  return rate && one.nic.line_gbytes_per_s ? std::optional(*rate / *one.nic.line_gbytes_per_s) : std::nullopt;
+}
 
 std::string traffic_text(const diagnose::Traffic& traffic) {
   std::vector<Table::Column> columns = {{"NIC"}};
@@ -116,18 +90,6 @@ std::string traffic_text(const diagnose::Traffic& traffic) {
   }
   const std::string uneven = find_imbalance(traffic).value_or(diagnose::Imbalance()).message;
   return table.render() + (uneven.empty() ? "" : styled(Style::warning, printable(uneven)) + "\n");
-}
-
-std::string traffic_json(const diagnose::Traffic& traffic) {
-  std::vector<std::string> nics;
-  nics.reserve(traffic.nics.size());
-  for (const NicTraffic& one : traffic.nics) nics.push_back(nic_json(one, traffic.seconds));
-  const auto imbalance = find_imbalance(traffic);
-  return fmt::format(R"({{"time": {:.3f}, "seconds": {}, "imbalance": {}, "warning": {}, "nics": [{}]}})",
-                     Seconds(std::chrono::system_clock::now().time_since_epoch()).count(), traffic.seconds,
-                     imbalance ? fmt::format("{}", imbalance->fraction) : "null",
-                     imbalance && !imbalance->message.empty() ? json_string(imbalance->message) : "null",
-                     join(nics, ", "));
 }
 
 }  // namespace railyard::cli

@@ -44,14 +44,14 @@ bool listens_everywhere(const ServerOptions& server) {
   return server.host.empty() || server.host == "0.0.0.0" || server.host == "::";
 }
 
-Status tell_outfit(const ServerOptions& server, const Conversation& conversation, bool open) {
-  const Outfit outfit = own_outfit();
-  return answer_last(conversation, {.descriptors = {outfit.name, outfit.version, open ? "" : own_topology()},
-                                    .numbers = {outfit.gpus, outfit.has_rdma, outfit.has_efa, outfit.has_ucx, open,
-                                                !listens_everywhere(server), outfit.has_verbs, outfit.has_perftest}});
+Status tell_profile(const ServerOptions& server, const Conversation& conversation, bool open) {
+  const HostProfile profile = own_profile();
+  return answer_last(conversation, {.descriptors = {profile.name, profile.version, open ? "" : own_topology()},
+                                    .numbers = {profile.gpus, profile.has_rdma, profile.has_efa, profile.has_ucx, open,
+                                                !listens_everywhere(server), profile.has_verbs, profile.has_perftest}});
 }
 
-Status tell_examination(const Conversation& conversation, bool open) {
+Status tell_diagnostics(const Conversation& conversation, bool open) {
   if (open) return fail(Code::access_denied, "a server with --open does not tell doctor's findings");
   const TextMap versions = own_versions();
   Message answer{.numbers = {versions.size()}};
@@ -196,7 +196,7 @@ Status run_echoes(const ServerOptions& server, Conversation& conversation) {
   std::vector<pollfd> waits = {{conversation.engine().event_fd(), POLLIN, 0}};
   for (const std::string& address : wanted.descriptors) {
     const bool allowed = std::find(offered.begin(), offered.end(), address) != offered.end() &&
-                         (server.host.empty() || server.host == address);
+                         (listens_everywhere(server) || server.host == address);
     Result<Fd> socket = allowed ? bound_socket(SOCK_DGRAM, address) : Error();
     opened.numbers.push_back(socket ? Address::of(*socket).port() : 0);
     if (socket) waits.push_back({sockets.emplace_back(*std::move(socket)).get(), POLLIN, 0});
@@ -250,25 +250,25 @@ std::string client_command(const ServerOptions& server, std::uint16_t port) {
                               {{"RAILYARD_KEY", server.key}});
 }
 
-Outfit own_outfit() {
+HostProfile own_profile() {
   const Result<int> gpus = memory::devices().count();
-  Outfit outfit{.name = host_name(),
-                .version = std::string(version()),
-                .gpus = static_cast<std::uint64_t>(gpus ? *gpus : 0),
-                .has_ucx = diagnose::find_program(std::string(kUcxPerftest)).has_value()};
-  outfit.has_perftest = diagnose::find_program(std::string(kIbWriteBw)).has_value();
+  HostProfile profile{.name = host_name(),
+                      .version = std::string(version()),
+                      .gpus = static_cast<std::uint64_t>(gpus ? *gpus : 0),
+                      .has_ucx = diagnose::find_program(std::string(kUcxPerftest)).has_value()};
+  profile.has_perftest = diagnose::find_program(std::string(kIbWriteBw)).has_value();
   // A port that a fault keeps out of use counts, so that its transport fails and is not passed over.
   const auto rails = topology::NameFilter::parse(env("RAILYARD_RAILS").value_or(""));
   const auto survey = transport::rdma::Survey::take(rails ? *rails : topology::NameFilter(), true);
   for (const transport::rdma::SurveyedPort& port : survey.ports) {
     if (!port.active() || (!port.left_out.empty() && port.by_design)) continue;
-    outfit.has_rdma = true;
-    (port.is_efa() ? outfit.has_efa : outfit.has_verbs) = true;
+    profile.has_rdma = true;
+    (port.is_efa() ? profile.has_efa : profile.has_verbs) = true;
   }
-  return outfit;
+  return profile;
 }
 
-std::string network_transport(const Outfit& here, const Outfit& there) {
+std::string network_transport(const HostProfile& here, const HostProfile& there) {
   std::string asked = env("RAILYARD_TRANSPORT").value_or("auto");
   if (asked != "auto" && asked != "local") return asked;
   if (here.has_verbs && there.has_verbs) return "verbs";
@@ -293,9 +293,9 @@ std::vector<Endpoint> own_endpoints() {
 
 Status serve_request(const ServerOptions& server, Conversation& conversation, const std::string& request, bool open) {
   if (request == request::kPing) return answer_last(conversation, {});
-  if (request == request::kOutfit) return tell_outfit(server, conversation, open);
+  if (request == request::kProfile) return tell_profile(server, conversation, open);
   if (request == request::kLaunch) return run_program(server, conversation, open);
-  if (request == request::kExamination) return tell_examination(conversation, open);
+  if (request == request::kDiagnostics) return tell_diagnostics(conversation, open);
   if (request == request::kRevocation) return serve_revocation(server, conversation);
   if (request == request::kEcho) return run_echoes(server, conversation);
   return fail(Code::version, "this server, of release {}, does not know that request", version());

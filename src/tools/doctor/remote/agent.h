@@ -18,7 +18,7 @@ inline constexpr Seconds kDoctorTimeout(300);
 Status serve_request(const ServerOptions& server, Conversation& conversation, const std::string& request, bool open);
 
 /// A machine, as far as a suite's cases depend on it.
-struct Outfit {
+struct HostProfile {
   std::string name;
   std::string version;
   std::string topology;  ///< An open server keeps it to itself.
@@ -32,25 +32,25 @@ struct Outfit {
   bool has_perftest = false;
 };
 
-Outfit own_outfit();
-Result<Outfit> ask_outfit(const Target& target);
+HostProfile own_profile();
+Result<HostProfile> ask_profile(const Target& target);
 
 /// The transport between two machines: the one that RAILYARD_TRANSPORT names, or else the best that both have the
 /// hardware for. Unlike "auto", it cannot fall back to TCP.
-std::string network_transport(const Outfit& here, const Outfit& there);
+std::string network_transport(const HostProfile& here, const HostProfile& there);
 
 /// What `railyard doctor --json` prints with these arguments. It is a process of its own, since it may crash or hang.
 Result<std::string> run_doctor(const std::vector<std::string>& arguments);
 
 /// What a bug report needs to know of a server.
-struct Examination {
+struct Diagnostics {
   TextMap versions;
   TextMap variables;
   std::string findings;  ///< From run_doctor().
 };
 
 /// An open server refuses.
-Result<Examination> ask_examination(const Target& target);
+Result<Diagnostics> ask_diagnostics(const Target& target);
 
 /// Returns once the server is free for another client.
 Status await_server(const Target& target);

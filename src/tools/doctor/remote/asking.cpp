@@ -18,22 +18,22 @@ Status await_server(const Target& target) {
   return ask(target, request::kPing, [](Conversation&, const Message&) { return Status(); });
 }
 
-Result<Outfit> ask_outfit(const Target& target) {
-  Outfit outfit;
+Result<HostProfile> ask_profile(const Target& target) {
+  HostProfile profile;
   const auto converse = [&](Conversation& conversation, const Message& answer) -> Status {
     if (answer.descriptors.size() < 3 || answer.numbers.size() < 8) return garbled(conversation);
     const auto& numbers = answer.numbers;
-    outfit = {answer.descriptors[0], answer.descriptors[1], answer.descriptors[2], numbers[0],
-              numbers[1] != 0,       numbers[2] != 0,       numbers[3] != 0,       numbers[4] != 0,
-              numbers[5] != 0,       numbers[6] != 0,       numbers[7] != 0};
+    profile = {answer.descriptors[0], answer.descriptors[1], answer.descriptors[2], numbers[0],
+               numbers[1] != 0,       numbers[2] != 0,       numbers[3] != 0,       numbers[4] != 0,
+               numbers[5] != 0,       numbers[6] != 0,       numbers[7] != 0};
     return {};
   };
-  RY_TRY(ask(target, request::kOutfit, converse));
-  return outfit;
+  RY_TRY(ask(target, request::kProfile, converse));
+  return profile;
 }
 
-Result<Examination> ask_examination(const Target& target) {
-  Examination found;
+Result<Diagnostics> ask_diagnostics(const Target& target) {
+  Diagnostics found;
   const auto converse = [&](Conversation& conversation, const Message& answer) -> Status {
     if (answer.numbers.size() != 1) return garbled(conversation);
     for (std::size_t i = 0; i + 1 < answer.descriptors.size(); i += 2)
@@ -42,7 +42,7 @@ Result<Examination> ask_examination(const Target& target) {
     found.findings = std::move(findings.text);
     return {};
   };
-  RY_TRY(ask(target, request::kExamination, converse));
+  RY_TRY(ask(target, request::kDiagnostics, converse));
   return found;
 }
 

@@ -243,8 +243,8 @@ Result<std::vector<Found>> probe_paths(const std::vector<diagnose::Port>& ports,
 
 }  // namespace
 
-bool check_paths(const diagnose::Patient& patient, const Target& server, diagnose::Checks& checks) {
-  const Result<diagnose::Checks> found = probe_paths(patient.ports, server, judge_path, checks);
+bool check_paths(const diagnose::SystemInfo& system, const Target& server, diagnose::Checks& checks) {
+  const Result<diagnose::Checks> found = probe_paths(system.ports, server, judge_path, checks);
   if (found) {
     checks.insert(checks.end(), found->begin(), found->end());
     return true;

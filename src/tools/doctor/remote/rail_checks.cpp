@@ -18,11 +18,11 @@ struct RailTrial {
   std::map<std::string, double> rails;
   std::map<std::string, std::uint64_t> bad_chunks;
   std::vector<RailUse> dead;
-  std::vector<RailUse> handicapped;  ///< Those that have carried nothing but small packets.
+  std::vector<RailUse> small_mtu;  ///< Those that have carried nothing but small packets.
 
   void add(const Measurement& m, bool first) {
-    if (first) handicapped = m.rails;
-    std::erase_if(handicapped, [&](const RailUse& rail) {
+    if (first) small_mtu = m.rails;
+    std::erase_if(small_mtu, [&](const RailUse& rail) {
       const auto clears_it = [&](const RailUse& now) {
         return now.name == rail.name && now.bytes > 0 && !now.sends_small_packets();
       };
@@ -46,10 +46,10 @@ struct RailTrial {
   }
 };
 
-Result<RailTrial> try_rails(const diagnose::Patient& patient, const Target& server, const Spec& spec) {
+Result<RailTrial> try_rails(const diagnose::SystemInfo& system, const Target& server, const Spec& spec) {
   constexpr int kAttempts = 3;
-  RY_ASSIGN(const Outfit there, ask_outfit(server));
-  const Outfit here = own_outfit();
+  RY_ASSIGN(const HostProfile there, ask_profile(server));
+  const HostProfile here = own_profile();
   Params params{.seconds = 1, .warmup = 1, .mem = {here.gpus > 0, there.gpus > 0}};
   params.gpus.all = here.gpus > 0 || there.gpus > 0;
   if (!params.gpus.all) params.engine.affinity = "off";  // or the rails far from the one buffer might stay idle
@@ -60,27 +60,27 @@ Result<RailTrial> try_rails(const diagnose::Patient& patient, const Target& serv
     RY_ASSIGN(Measurement m, measure(server, params));
     if (!m.verified) return fail(Code::protocol, "wrong data: {}", m.mismatch);
     if (attempt == 0) {
-      add_absent_rails(m.rails, patient.ports, m.unused_nics);
+      add_absent_rails(m.rails, system.ports, m.unused_nics);
       retry_idle_rails(server, params, m.rails);
     }
     trial.add(m, attempt == 0);
     const bool fast_enough = 8 * trial.gbytes_per_s >= spec.pair_gbits_per_s.value_or(0) &&
                              8 * trial.slowest_rail() >= spec.rail_gbits_per_s.value_or(0);
-    if (fast_enough && (attempt > 0 || trial.handicapped.empty())) break;
+    if (fast_enough && (attempt > 0 || trial.small_mtu.empty())) break;
   }
   return trial;
 }
 
 }  // namespace
 
-std::optional<PairRates> check_rails(const diagnose::Patient& patient, const Target& server, const Spec& spec,
+std::optional<PairRates> check_rails(const diagnose::SystemInfo& system, const Target& server, const Spec& spec,
                                      diagnose::Checks& checks) {
-  const Result<RailTrial> trial = try_rails(patient, server, spec);
+  const Result<RailTrial> trial = try_rails(system, server, spec);
   if (!trial) {
     checks.push_back({"rails", "", Health::failed, trial.error().message, "see the checks of the transports"});
     return {};
   }
-  for (const RailUse& rail : trial->handicapped) {
+  for (const RailUse& rail : trial->small_mtu) {
     const auto is_probed = [&](const diagnose::Check& check) {
       return check.name == "path" && check.subject == rail.name &&
              (check.health == Health::ok || check.health == Health::failed);

@@ -41,9 +41,9 @@ std::string way_taken(const Measurement& m) {
          (method == std::string::npos ? "" : m.reason.substr(method));
 }
 
-bool ran_on_rdma_ports(const diagnose::Patient& patient, const Measurement& m) {
+bool ran_on_rdma_ports(const diagnose::SystemInfo& system, const Measurement& m) {
   const auto is_rdma_rail = [&](const RailUse& rail) {
-    return std::any_of(patient.machine.nics.begin(), patient.machine.nics.end(), [&](const railyard::Nic& nic) {
+    return std::any_of(system.machine.nics.begin(), system.machine.nics.end(), [&](const railyard::Nic& nic) {
       return std::any_of(nic.ports.begin(), nic.ports.end(),
                          [&](const RdmaPort& port) { return rail.name.starts_with(port.device); });
     });
@@ -54,10 +54,10 @@ bool ran_on_rdma_ports(const diagnose::Patient& patient, const Measurement& m) {
 
 /// The two ends of the trials, and what check_rdma() has found here.
 struct Trial {
-  const diagnose::Patient& patient;
+  const diagnose::SystemInfo& system;
   const Target& target;
-  Outfit here;
-  Outfit there;
+  HostProfile here;
+  HostProfile there;
   bool rdma_used = false;
   bool rdma_broken = false;
   bool gpu_staged = false;  ///< GPU 0, which the trials use.
@@ -66,9 +66,9 @@ struct Trial {
 Check judge_absence(const Trial& trial, const std::string& transport, const Error& error) {
   if (transport == "netplugin" && error.message.ends_with("on the same machine"))
     return {"transport", transport, Health::skipped, error.message, "run doctor HOST, against another node"};
-  const diagnose::Patient& patient = trial.patient;
-  const bool asked_for = transport == "tcp" || patient.variable("RAILYARD_TRANSPORT") == transport ||
-                         (transport == "netplugin" && patient.variable("RAILYARD_NET_PLUGIN"));
+  const diagnose::SystemInfo& system = trial.system;
+  const bool asked_for = transport == "tcp" || system.variable("RAILYARD_TRANSPORT") == transport ||
+                         (transport == "netplugin" && system.variable("RAILYARD_NET_PLUGIN"));
   const bool equipped = (transport == "verbs" && trial.here.has_verbs && trial.there.has_verbs) ||
                         (transport == "fabric" && trial.here.has_efa && trial.there.has_efa);
   const bool fault =
@@ -80,11 +80,11 @@ Check judge_absence(const Trial& trial, const std::string& transport, const Erro
 
 Check judge_transport(const Trial& trial, const std::string& transport) {
   // Without EFA, libfabric would take its tcp provider, which no program gets unless it asks for "fabric".
-  if (transport == "fabric" && !trial.here.has_efa && trial.patient.variable("RAILYARD_TRANSPORT") != transport)
+  if (transport == "fabric" && !trial.here.has_efa && trial.system.variable("RAILYARD_TRANSPORT") != transport)
     return {"transport", transport, Health::info, "it is for EFA, and this machine has no such device"};
   const Result<Measurement> host = try_transport(trial.target, transport, false);
   if (!host) return judge_absence(trial, transport, host.error());
-  if (transport == "fabric" && !ran_on_rdma_ports(trial.patient, *host)) {
+  if (transport == "fabric" && !ran_on_rdma_ports(trial.system, *host)) {
     return {"transport", transport, Health::failed,
             "it ran on libfabric's tcp provider, and on no RDMA device" + way_taken(*host),
             transport_remedy(transport)};
@@ -126,7 +126,7 @@ Check judge_auto(const Trial& trial, bool has_server, const diagnose::Checks& ch
     transport = predict_auto(trial, checks);
     evidence = fmt::format("auto takes {} to another machine like this one", transport);
   }
-  const std::string forced = trial.patient.variable("RAILYARD_TRANSPORT").value_or("auto");
+  const std::string forced = trial.system.variable("RAILYARD_TRANSPORT").value_or("auto");
   if (forced != "auto") evidence += ", but RAILYARD_TRANSPORT asks for " + forced;
   if (transport != "tcp" || !(trial.rdma_used || trial.rdma_broken)) return {"transport", "auto", Health::ok, evidence};
   if (!trial.there.has_rdma && has_server) {
@@ -139,16 +139,17 @@ Check judge_auto(const Trial& trial, bool has_server, const diagnose::Checks& ch
 
 }  // namespace
 
-void check_transports(const diagnose::Patient& patient, const std::optional<Target>& server, diagnose::Checks& checks) {
+void check_transports(const diagnose::SystemInfo& system, const std::optional<Target>& server,
+                      diagnose::Checks& checks) {
   Config config;
-  if (!patient.live()) config.rails = "lo";  // a sysroot's NICs are not this machine's
+  if (!system.live()) config.rails = "lo";  // a sysroot's NICs are not this machine's
   if (const Status valid = validate(config); !valid) {
     std::erase_if(checks, [](const Check& check) { return check.name == "settings" && check.health == Health::ok; });
     checks.push_back({"settings", "", Health::failed, valid.error().message, "correct it, or unset it"});
     checks.push_back({"transport", "", Health::skipped, "no engine starts with these settings"});
     return;
   }
-  if (!patient.live()) {
+  if (!system.live()) {
     checks.push_back({"transport", "", Health::skipped, "a sysroot cannot be tried"});
     return;
   }
@@ -164,13 +165,13 @@ void check_transports(const diagnose::Patient& patient, const std::optional<Targ
              std::find(healths.begin(), healths.end(), check.health) != healths.end();
     });
   };
-  const Outfit here = own_outfit();
-  const Result<Outfit> there = server ? ask_outfit(*server) : here;
+  const HostProfile here = own_profile();
+  const Result<HostProfile> there = server ? ask_profile(*server) : here;
   if (!there) {
     checks.push_back({"transport", "", Health::failed, there.error().message, transport_remedy("tcp")});
     return;
   }
-  const Trial trial{.patient = patient,
+  const Trial trial{.system = system,
                     .target = server ? *server : (*local)->target(),
                     .here = here,
                     .there = *there,

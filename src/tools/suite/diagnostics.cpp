@@ -1,4 +1,4 @@
-#include "tools/suite/examination.h"
+#include "tools/suite/diagnostics.h"
 
 #include <algorithm>
 
@@ -24,18 +24,18 @@ Checks findings_in(const Result<std::string>& document) {
 
 }  // namespace
 
-void examine_machines(const Rig& rig, Run& run) {
-  if (rig.is_local()) {
+void examine_machines(const Testbed& testbed, Run& run) {
+  if (testbed.is_local()) {
     run.doctor = findings_in(run_doctor({}));
     return;
   }
-  run.doctor = findings_in(run_doctor({rig.target().address}));
-  if (rig.server().open) {
+  run.doctor = findings_in(run_doctor({testbed.target().address}));
+  if (testbed.server().open) {
     run.peer_doctor = {{"doctor", "", Health::warning, "a server with --open does not tell doctor's findings",
                         "start it without, and use its RAILYARD_KEY"}};
     return;
   }
-  const Result<Examination> there = ask_examination(rig.target());
+  const Result<Diagnostics> there = ask_diagnostics(testbed.target());
   run.peer_doctor = findings_in(there ? Result<std::string>(there->findings) : there.error());
   if (!there) return;
   run.peer_variables = there->variables;

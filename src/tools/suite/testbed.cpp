@@ -1,4 +1,4 @@
-#include "tools/suite/rig.h"
+#include "tools/suite/testbed.h"
 
 #include <algorithm>
 
@@ -24,7 +24,7 @@ Seconds time_allowed(const Case& one) {
 /// Runs a case's client to its end. Code::timeout if it had to be killed.
 Result<std::unique_ptr<diagnose::Child>> run_client(const Case& one, const std::vector<std::string>& command,
                                                     const std::optional<std::string>& key, CaseResult& result,
-                                                    const Rig::Log& log) {
+                                                    const Testbed::Log& log) {
   result.command = diagnose::shell_line(command, one.variables);
   log("$ " + result.command);
   TextMap environment = one.variables;
@@ -94,19 +94,19 @@ Outcome judge_other(const Case& one, Measurement m, std::vector<RailUse> rails, 
 
 }  // namespace
 
-Result<Rig> Rig::connect(const std::optional<std::string>& host) {
-  Rig rig;
-  rig.target_.address = host.value_or("");
-  if (!host) RY_TRY(rig.start_local_server());
-  RY_ASSIGN(const HostPort where, parse_host_port(rig.target_.address));
-  rig.host_ = where.host;
-  rig.port_ = where.port.value_or(kDefaultPort);
-  RY_ASSIGN(rig.there_, ask_outfit(rig.target_));
-  rig.here_ = own_outfit();
-  return rig;
+Result<Testbed> Testbed::connect(const std::optional<std::string>& host) {
+  Testbed testbed;
+  testbed.target_.address = host.value_or("");
+  if (!host) RY_TRY(testbed.start_local_server());
+  RY_ASSIGN(const HostPort where, parse_host_port(testbed.target_.address));
+  testbed.host_ = where.host;
+  testbed.port_ = where.port.value_or(kDefaultPort);
+  RY_ASSIGN(testbed.there_, ask_profile(testbed.target_));
+  testbed.here_ = own_profile();
+  return testbed;
 }
 
-Status Rig::start_local_server() {
+Status Testbed::start_local_server() {
   local_.reset();
   RY_ASSIGN(local_, LocalServer::start());
   target_ = local_->target();
@@ -115,19 +115,19 @@ Status Rig::start_local_server() {
   return {};
 }
 
-bool Rig::both_have(std::string_view need) const {
+bool Testbed::both_have(std::string_view need) const {
   if (need == "gpu") return here_.gpus > 0 && there_.gpus > 0;
   if (is_local()) return false;  // a second process is reached over loopback
   return need == "efa" ? here_.has_efa && there_.has_efa : here_.has_rdma && there_.has_rdma;
 }
 
-Case Rig::resolved(Case one) const {
+Case Testbed::resolved(Case one) const {
   if (one.setting("mem") == "auto") one.settings["mem"] = both_have("gpu") ? "cuda" : "host";
   if (one.setting("transport") == "network") one.settings["transport"] = network();
   return one;
 }
 
-Result<std::vector<RailUse>> Rig::rails_for(const Case& one) {
+Result<std::vector<RailUse>> Testbed::rails_for(const Case& one) {
   std::string transport = resolved(one).setting("transport", "auto");
   if (transport == "auto" || transport == "local") transport = network();
   if (rails_.contains(transport)) return rails_.at(transport);
@@ -152,7 +152,7 @@ Result<std::vector<RailUse>> Rig::rails_for(const Case& one) {
 }
 
 /// Sets `rails` to those of the case, and turns its number of rails, and each mark for it, into what programs take.
-Status Rig::settle_rails(Case& one, std::vector<RailUse>& rails) {
+Status Testbed::settle_rails(Case& one, std::vector<RailUse>& rails) {
   const std::string wanted = one.setting("rails");
   const auto count = to_unsigned(wanted);
   const auto is_marked = [](const auto& variable) { return variable.second == kRailCountMark; };
@@ -176,9 +176,9 @@ Status Rig::settle_rails(Case& one, std::vector<RailUse>& rails) {
   return {};
 }
 
-Result<Outcome> Rig::run_with_server(const Case& one, const Params& work,
-                                     const std::function<Result<Outcome>(std::uint16_t)>& client, CaseResult& result,
-                                     const Log& log) const {
+Result<Outcome> Testbed::run_with_server(const Case& one, const Params& work,
+                                         const std::function<Result<Outcome>(std::uint16_t)>& client,
+                                         CaseResult& result, const Log& log) const {
   const Launch launch{one.program, one.variables, is_ipv6(), time_allowed(one) + Seconds(5), work};
   Result<Outcome> outcome = Error();
   RY_ASSIGN(const Launched server, with_program(target_, launch, [&](std::uint16_t port) { outcome = client(port); }));
@@ -187,7 +187,7 @@ Result<Outcome> Rig::run_with_server(const Case& one, const Params& work,
   return outcome;
 }
 
-Result<Outcome> Rig::run_railyard(const Case& one, CaseResult& result, const Log& log) {
+Result<Outcome> Testbed::run_railyard(const Case& one, CaseResult& result, const Log& log) {
   const bool revokes = one.setting("op") == "revoke";
   const auto run_against = [&](std::uint16_t port) -> Result<Outcome> {
     Case client = one;
@@ -204,7 +204,7 @@ Result<Outcome> Rig::run_railyard(const Case& one, CaseResult& result, const Log
   return run_with_server(one, {}, run_against, result, log);
 }
 
-Result<Outcome> Rig::run_ucx(Case one, const std::vector<RailUse>& rails, CaseResult& result, const Log& log) {
+Result<Outcome> Testbed::run_ucx(Case one, const std::vector<RailUse>& rails, CaseResult& result, const Log& log) {
   RY_ASSIGN(const UcxRun run, ucx_run(one, both_have("efa")));
   std::vector<std::string> devices(rails.size());
   std::transform(rails.begin(), rails.end(), devices.begin(), ucx_device);
@@ -230,8 +230,8 @@ Result<Outcome> Rig::run_ucx(Case one, const std::vector<RailUse>& rails, CaseRe
   return run_with_server(one, {}, run_against, result, log);
 }
 
-Result<Outcome> Rig::run_perftest(const Case& one, const std::vector<RailUse>& rails, CaseResult& result,
-                                  const Log& log) {
+Result<Outcome> Testbed::run_perftest(const Case& one, const std::vector<RailUse>& rails, CaseResult& result,
+                                      const Log& log) {
   if (rails.size() > 1) return fail(Code::unavailable, "ib_write_bw drives one NIC: give the case rails = 1");
   RY_ASSIGN(Params work, perftest_work(one));
   RY_ASSIGN(const Machine machine, Machine::detect());
@@ -254,7 +254,7 @@ Result<Outcome> Rig::run_perftest(const Case& one, const std::vector<RailUse>& r
   return run_with_server(one, work, run_against, result, log);
 }
 
-Status Rig::check_equipment(const Case& one) const {
+Status Testbed::check_equipment(const Case& one) const {
   const auto on_both = [&](bool here, bool there, std::string_view user, std::string_view what) -> Status {
     if (here && there) return {};
     return fail(Code::unavailable, "{} needs {}, and {}", user, what,
@@ -273,7 +273,7 @@ Status Rig::check_equipment(const Case& one) const {
   return on_both(!mem.client_cuda || here_.gpus > 0, !mem.server_cuda || there_.gpus > 0, "GPU memory", "a GPU");
 }
 
-bool Rig::must_work(const Case& one) const {
+bool Testbed::must_work(const Case& one) const {
   if (!check_equipment(one)) return false;
   const std::string transport = one.setting("transport");
   if (transport == env("RAILYARD_TRANSPORT")) return true;
@@ -282,7 +282,7 @@ bool Rig::must_work(const Case& one) const {
          (transport == "netplugin" && env("RAILYARD_NET_PLUGIN") && !is_local());
 }
 
-Status Rig::check_needs(const Case& one) const {
+Status Testbed::check_needs(const Case& one) const {
   for (const std::string& need : one.needs) {
     if (need == "transport") {
       RY_TRY(check_equipment(one));
@@ -300,7 +300,7 @@ Status Rig::check_needs(const Case& one) const {
   if (!ucx && (transport == "auto" ? network() : transport) != "verbs")
     return fail(Code::unavailable, "ib_write_bw runs only beside the verbs transport, on InfiniBand or RoCE");
   if (!ucx && is_ipv6()) return fail(Code::unavailable, "ib_write_bw needs the server's IPv4 address as --host");
-  const auto installed = ucx ? &Outfit::has_ucx : &Outfit::has_perftest;
+  const auto installed = ucx ? &HostProfile::has_ucx : &HostProfile::has_perftest;
   if (!(here_.*installed) || !(there_.*installed)) {
     return fail(Code::unavailable, "{} is not on the PATH of {}; Debian has it in {}", one.program,
                 here_.*installed ? there_.name : here_.name, ucx ? "ucx-utils, and conda-forge in ucx" : "perftest");
@@ -310,7 +310,7 @@ Status Rig::check_needs(const Case& one) const {
               one.program);
 }
 
-Result<Outcome> Rig::attempt(Case one, CaseResult& result, const Log& log) {
+Result<Outcome> Testbed::attempt(Case one, CaseResult& result, const Log& log) {
   RY_TRY(check_needs(one));
   std::vector<RailUse> rails;
   RY_TRY(settle_rails(one, rails));
@@ -321,12 +321,12 @@ Result<Outcome> Rig::attempt(Case one, CaseResult& result, const Log& log) {
   return one.program == kRailyard ? run_railyard(one, result, log) : run_ucx(std::move(one), rails, result, log);
 }
 
-CaseResult Rig::run(const Case& one, const Log& log) {
+CaseResult Testbed::run(const Case& one, const Log& log) {
   if (!is_local() && one.has_need("transport") && one.setting("transport") == "local") {
     if (!inside_) {
-      Result<Rig> inside = connect({});
+      Result<Testbed> inside = connect({});
       if (!inside) return {.name = one.name, .program = one.program, .outcome = outcome_of(inside.error())};
-      inside_ = std::make_unique<Rig>(*std::move(inside));
+      inside_ = std::make_unique<Testbed>(*std::move(inside));
     }
     return inside_->run(one, log);
   }
@@ -339,7 +339,7 @@ CaseResult Rig::run(const Case& one, const Log& log) {
   const bool broke = result.outcome.ending == Ending::failed || result.outcome.ending == Ending::hung;
   if (!is_local()) {
     // A sound server may take a while to free a large run's memory. One that has died should not cost that each time.
-    target_.patience = Seconds(!outcome && outcome.error().code == Code::unreachable ? 1 : 15);
+    target_.dial_timeout = Seconds(!outcome && outcome.error().code == Code::unreachable ? 1 : 15);
   } else if (broke) {
     if (const Status restarted = start_local_server(); !restarted) log(restarted.error().message);
   }

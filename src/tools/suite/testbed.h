@@ -13,14 +13,14 @@
 namespace railyard::bench {
 
 /// One thread owns it. Each case's client is a process of its own, so that no crash or hang outlasts the case.
-class Rig {
+class Testbed {
  public:
   using Log = std::function<void(std::string_view text)>;
 
   /// Without a `host`, the server is a second process of this machine.
-  static Result<Rig> connect(const std::optional<std::string>& host);
+  static Result<Testbed> connect(const std::optional<std::string>& host);
 
-  const Outfit& server() const { return there_; }
+  const HostProfile& server() const { return there_; }
   const Target& target() const { return target_; }
   /// Whether the server is a second process of this machine.
   bool is_local() const { return target_.key.has_value(); }
@@ -37,10 +37,10 @@ class Rig {
   CaseResult run(const Case& one, const Log& log);
 
  private:
-  Rig() = default;
+  Testbed() = default;
 
   bool is_ipv6() const { return host_.find(':') != std::string::npos; }
-  std::string network() const { return network_transport(here_, is_local() ? Outfit() : there_); }
+  std::string network() const { return network_transport(here_, is_local() ? HostProfile() : there_); }
   /// Code::unavailable, with the cause, if the machines lack what the case needs.
   Status check_needs(const Case& one) const;
   Status check_equipment(const Case& one) const;
@@ -57,12 +57,12 @@ class Rig {
   Result<Outcome> run_perftest(const Case& one, const std::vector<RailUse>& rails, CaseResult& result, const Log& log);
 
   std::unique_ptr<LocalServer> local_;
-  std::unique_ptr<Rig> inside_;  // for cases of the local transport, where the server is another machine
+  std::unique_ptr<Testbed> inside_;  // for cases of the local transport, where the server is another machine
   Target target_;
   std::string host_;
   std::uint16_t port_ = 0;
-  Outfit here_;
-  Outfit there_;
+  HostProfile here_;
+  HostProfile there_;
   std::map<std::string, std::vector<RailUse>> rails_;  // by transport
 };
 
