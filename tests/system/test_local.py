@@ -1,24 +1,20 @@
 """The local transport through the command, on one host and between two that share a kernel."""
 
 import json
-from pathlib import Path
 
 import pytest
 
 QUICK = ("--size", "3M", "--iters", "3", "--warmup", "0")
 
 
-def meeting_sockets():
-    """Not the workers' lock file, which the first engine on a machine makes and leaves."""
-    return set(Path("/dev/shm").glob("railyard-" + "[0-9a-f]" * 16))
-
-
-def between_hosts(railyard, lab, *options, server_prefix=()):
-    server = railyard.start(
-        "bench", "--serve", "--open", "--once", "--json", prefix=[*lab.command("b"), *server_prefix]
+def between_hosts(railyard, lab, *options, folders=("/dev/shm", "/dev/shm")):
+    """`folders` are what the client and the server see as /dev/shm."""
+    client, server = (
+        lab.command(host, "sh", "-c", 'mount --bind "$0" /dev/shm && exec "$@"', folder)
+        for host, folder in zip("ab", folders, strict=True)
     )
-    assert server.stdout.readline()
-    return railyard("bench", lab.address("b"), "--json", *QUICK, *options, prefix=lab.command("a"), status=None)
+    assert railyard.start("bench", "--serve", "--open", "--once", "--json", prefix=server).stdout.readline()
+    return railyard("bench", lab.address("b"), "--json", *QUICK, *options, prefix=client, status=None)
 
 
 @pytest.mark.parametrize("mem", ["host", *(pytest.param(mem, marks=pytest.mark.gpu) for mem in ("cuda", "cuda:host"))])
@@ -40,16 +36,16 @@ def test_auto_leaves_another_network_namespace_to_its_rails(railyard, rails):
     assert "not local: the peer is on another machine, or in another network namespace" in result["reason"]
 
 
-def test_asked_for_by_name_it_crosses_network_namespaces_and_leaves_no_file(railyard, rails):
-    lab, before = rails("max"), meeting_sockets()
-    result = json.loads(between_hosts(railyard, lab, "--transport", "local").stdout)
+def test_asked_for_by_name_it_crosses_network_namespaces_and_leaves_no_file(railyard, rails, tmp_path):
+    lab = rails("max")
+    result = json.loads(between_hosts(railyard, lab, "--transport", "local", folders=(tmp_path, tmp_path)).stdout)
     assert (result["transport"], result["verified"]) == ("local", True)
     assert sum(lab.bytes()[0]) < 100_000
-    assert meeting_sockets() <= before
+    # The workers' lock file stays, but no socket does.
+    assert not [path for path in tmp_path.iterdir() if path.is_socket()]
 
 
-def test_without_a_folder_in_common_it_says_what_is_missing(railyard, rails):
-    own_folder = ("unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /dev/shm && exec "$@"', "sh")
-    done = between_hosts(railyard, rails("max"), "--transport", "local", server_prefix=own_folder)
+def test_without_a_folder_in_common_it_says_what_is_missing(railyard, rails, tmp_path):
+    done = between_hosts(railyard, rails("max"), "--transport", "local", folders=("/dev/shm", tmp_path))
     assert done.returncode == 1
     assert "share /dev/shm" in done.stdout + done.stderr
