@@ -1,4 +1,4 @@
-"""Small JSON messages between the helpers on two engines."""
+"""Small JSON messages, with which the package's modules on two engines agree on what to move."""
 
 import json
 import mmap
@@ -15,9 +15,7 @@ _MAX_BYTES = 64 << 20
 def post(peer: Peer, tag: int, /, **fields: object) -> Transfer:
     data = json.dumps({"version": _VERSION, **fields}).encode()
     if len(data) > _MAX_BYTES:
-        raise Error(
-            Code.limit, f"a message of the helpers takes {len(data)} bytes, and at most {_MAX_BYTES} can be sent"
-        )
+        raise Error(Code.limit, f"a control message takes {len(data)} bytes, and at most {_MAX_BYTES} can be sent")
     return peer.send(data, tag)
 
 
@@ -36,9 +34,9 @@ class Expected:
             message: dict[str, Any] = json.loads(self._buffer[: self.transfer.nbytes])
             version = message["version"]
         except (ValueError, TypeError, KeyError):
-            raise Error(Code.protocol, f"{sender} sent something else with a tag that railyard's helpers use") from None
+            raise Error(Code.protocol, f"{sender} sent something else with a tag that railyard reserves") from None
         if version != _VERSION:
             raise Error(
-                Code.version, f"{sender} speaks version {version} of the helpers' messages, and this side {_VERSION}"
+                Code.version, f"{sender} speaks version {version} of the control messages, and this side {_VERSION}"
             )
         return message

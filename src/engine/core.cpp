@@ -58,6 +58,7 @@ Status Core::open() {
   addresses.emplace(settings, Address::of(listener), secret);
 
   RY_TRY(inbox.open());
+  staging.on_revoked([this](const memory::Grant& grant) { transports.revoked(grant); });
   RY_TRY(transports.open(settings, {.incarnation = incarnation(),
                                     .keys = keys,
                                     .rails = settings.rails,

@@ -44,14 +44,14 @@ void Inbox::close() {
   std::unique_lock lock(mutex_);
   closed_ = true;
   const auto dropped = std::tuple(std::exchange(notifications_, {}), std::exchange(completions_, {}),
-                                  std::exchange(happenings_, {}), std::exchange(callers_, {}));
+                                  std::exchange(peer_events_, {}), std::exchange(callers_, {}));
   changed();
   lock.unlock();
 }
 
 void Inbox::changed() {
   arrived_.notify_all();
-  const std::array waiting{!notifications_.empty(), !completions_.empty() || !happenings_.empty(), !callers_.empty()};
+  const std::array waiting{!notifications_.empty(), !completions_.empty() || !peer_events_.empty(), !callers_.empty()};
   any_.set(signalling_ && (closed_ || waiting[0] || waiting[1]));
   for (std::size_t queue = 0; queue < waiting.size(); queue++) by_queue_[queue].set(closed_ || waiting[queue]);
 }
@@ -76,8 +76,8 @@ void Inbox::add(Event event) {
   if (event.kind == Event::Kind::completed) {
     completions_.push_back(std::move(event));
   } else {
-    if (happenings_.size() == limits::kPeers) happenings_.pop_front();
-    happenings_.push_back(std::move(event));
+    if (peer_events_.size() == limits::kPeers) peer_events_.pop_front();
+    peer_events_.push_back(std::move(event));
   }
   changed();
 }
@@ -118,7 +118,7 @@ std::vector<std::shared_ptr<PeerState>> Inbox::abandoned(
   const std::lock_guard lock(mutex_);
   if (events_wanted_) return {};
   std::map<std::uint64_t, long> mentions;
-  for (const Event& event : happenings_) mentions[event.peer.id()]++;
+  for (const Event& event : peer_events_) mentions[event.peer.id()]++;
   std::vector<std::shared_ptr<PeerState>> found;
   for (const auto& [id, peer] : peers) {
     if (!peer.expired() && peer.use_count() == mentions[id]) found.push_back(peer.lock());
@@ -144,11 +144,11 @@ Result<std::vector<Notification>> Inbox::take_notifications(Timeout timeout) {
 Result<std::vector<Event>> Inbox::take_events(Timeout timeout) {
   std::unique_lock lock(mutex_);
   events_wanted_ = true;
-  RY_TRY(await(lock, timeout, [this] { return !completions_.empty() || !happenings_.empty(); }));
+  RY_TRY(await(lock, timeout, [this] { return !completions_.empty() || !peer_events_.empty(); }));
   auto taken = std::exchange(completions_, {});
   reserved_ -= taken.size();
-  taken.insert(taken.end(), std::make_move_iterator(happenings_.begin()), std::make_move_iterator(happenings_.end()));
-  happenings_.clear();
+  taken.insert(taken.end(), std::make_move_iterator(peer_events_.begin()), std::make_move_iterator(peer_events_.end()));
+  peer_events_.clear();
   if (!taken.empty()) changed();
   return taken;
 }

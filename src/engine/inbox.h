@@ -68,7 +68,7 @@ class Inbox {
   std::size_t notification_bytes_ = 0;
   std::vector<Event> completions_;
   std::size_t reserved_ = 0;
-  std::deque<Event> happenings_;
+  std::deque<Event> peer_events_;
   std::deque<std::pair<std::uint64_t, Peer>> callers_;
   std::deque<std::uint64_t> lost_callers_;
 };

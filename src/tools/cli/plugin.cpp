@@ -10,7 +10,7 @@ class PluginCommand : public Command {
  public:
   About about() const override {
     return {"plugin", "Print the path of the plugin that puts NCCL's traffic on railyard",
-            "NCCL_NET_PLUGIN=$(railyard plugin nccl) torchrun --nnodes 2 ... train.py"};
+            "NCCL_NET_PLUGIN=$(railyard plugin nccl) NCCL_NET_PLUGIN_REF_COUNT=1 torchrun ... train.py"};
   }
 
   void declare(Options& options) override { options.word("NAME", name_, "The library that is to load it: nccl"); }

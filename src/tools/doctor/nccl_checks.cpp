@@ -15,7 +15,7 @@ constexpr double kGbitsThatSocketsFill = 10;
 
 std::string plugin_verdict(const SystemInfo& system, const std::vector<std::string>& names) {
   if (names.front() == "lo") return "the NCCL plugin would not help: no interface leads to another machine";
-  const std::string how = "; set NCCL_NET_PLUGIN=$(railyard plugin nccl)";
+  const std::string how = "; set NCCL_NET_PLUGIN=$(railyard plugin nccl) NCCL_NET_PLUGIN_REF_COUNT=1";
   if (names.size() > 1) {
     return fmt::format("the NCCL plugin would help: it adds up {}, and carries on if one fails{}", join(names, ", "),
                        how);
