@@ -9,7 +9,9 @@
 
 #include "base/units.h"
 #include "doubles/fake_devices.h"
+#include "doubles/test_gpu.h"
 #include "memory/driver_gate.h"
+#include "memory/queue_support.h"
 #include "support/engines.h"
 
 namespace railyard::test {
@@ -180,6 +182,26 @@ TEST(SlotPool, LostPeersCostNeitherSlotsNorPinnedMemoryInTheEnd) {
     ASSERT_TRUE(eventually([&] { return revoked == peers && staging.pinned_bytes() == pinned; }));
     EXPECT_EQ(gpus.pinned_bytes(0), pinned);
   }
+}
+
+class RenewedSlots : public GpuTest {};
+RY_TEST_ON_EACH_GPU(RenewedSlots);
+
+TEST_P(RenewedSlots, AreReachedByTheGpu) {
+  engine::Staging staging(kMiB, {}, 0);
+  must(staging.prepare(0));
+  engine::SlotPool& pool = *must(staging.pool(0, -1, /*sending=*/true));
+  const auto old = pool.grant();
+  lose_a_peer(pool);
+  ASSERT_TRUE(eventually([&] { return old->layout().released(); }));
+
+  const std::string bytes = pattern(kMiB, 1);
+  const auto on_gpu = must(device().allocate(kMiB));
+  must(device().copy(on_gpu.get(), bytes.data(), kMiB));
+  engine::SlotCount held = 0;
+  const auto slot = pool.take(held);
+  run_batch(*must(device().make_queue()), {{slot.get(), on_gpu.get(), kMiB}});
+  EXPECT_TRUE(same_bytes(std::string(reinterpret_cast<const char*>(slot.get()), kMiB), bytes));
 }
 
 TEST(SlotPool, NewMemoryWaitsForHeldStreamsAndOldMemoryForItsChunks) {
