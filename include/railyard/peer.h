@@ -41,6 +41,7 @@ class RAILYARD_API Peer {
   /// One transfer over several regions. Its notification follows all the parts, and one that fails stops the others.
   /// Each part counts as a transfer in the limits and the statistics.
   Result<Transfer> write(std::vector<Part> parts, const TransferOptions& options = {}) const;
+  /// With no parts and no notification, it completes once the peer has answered.
   Result<Transfer> read(std::vector<Part> parts, const TransferOptions& options = {}) const;
 
   /// Sends a message, with nothing to register. Messages of one tag match receives of that tag in the order posted.
@@ -65,7 +66,8 @@ class RAILYARD_API Peer {
   std::string name() const;
   PeerStats stats() const;
 
-  /// Fails the unfinished transfers with Code::closed and tells the peer. Engine::connect can start afresh.
+  /// Fails the unfinished transfers with Code::closed and tells the peer. Once it returns, nothing more lands from this
+  /// connection. Engine::connect can start afresh.
   void close() const;
 
   /// Unique within the engine. If Engine::connect_async to a "host:port" finds a known peer there, it takes that one's.

@@ -43,9 +43,7 @@ struct PeerStats {
   std::string name;
   std::string state;      ///< "connecting", "up", "stalled" (silent for less than the peer timeout) or "lost".
   std::string transport;  ///< What carried the latest chunk, or would carry the first.
-  /// Why that transport, and no faster one. After an attempt to connect has failed, it is empty unless the peer's host
-  /// took the connection and nothing answered, as when the process is stopped.
-  std::string reason;
+  std::string reason;     ///< Why that transport, and no faster one.
   std::uint64_t bytes_sent = 0;
   std::uint64_t bytes_received = 0;
   std::uint64_t transfers_pending = 0;

@@ -104,7 +104,10 @@ class Peer:
         return self._move_parts(True, parts, options)
 
     def read_parts(self, parts: Iterable[tuple[Region, bytes, Any]], **options: Any) -> Transfer:
-        """One read over several regions. The arguments are as for write_parts()."""
+        """One read over several regions. The arguments are as for write_parts().
+
+        With no parts and no notification, it completes once the peer has answered.
+        """
         return self._move_parts(False, parts, options)
 
     def write_blocks(
@@ -151,7 +154,10 @@ class Peer:
         return self._core.stats()
 
     def close(self) -> None:
-        """Fails the unfinished transfers with Code.closed and tells the peer. Engine.connect() can start afresh."""
+        """Fails the unfinished transfers with Code.closed and tells the peer. Engine.connect() can start afresh.
+
+        Once it returns, nothing more lands from this connection.
+        """
         self._core.close()
 
     def __eq__(self, other: object) -> bool:
