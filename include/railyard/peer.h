@@ -66,8 +66,8 @@ class RAILYARD_API Peer {
   std::string name() const;
   PeerStats stats() const;
 
-  /// Fails the unfinished transfers with Code::closed and tells the peer. Once it returns, nothing more lands from this
-  /// connection. Engine::connect can start afresh.
+  /// Fails the unfinished transfers with Code::closed and tells the peer. Once it returns, no more of the peer's writes
+  /// land. Engine::connect can start afresh.
   void close() const;
 
   /// Unique within the engine. If Engine::connect_async to a "host:port" finds a known peer there, it takes that one's.

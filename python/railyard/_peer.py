@@ -156,7 +156,7 @@ class Peer:
     def close(self) -> None:
         """Fails the unfinished transfers with Code.closed and tells the peer. Engine.connect() can start afresh.
 
-        Once it returns, nothing more lands from this connection.
+        Once it returns, no more of the peer's writes land.
         """
         self._core.close()
 

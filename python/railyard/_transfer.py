@@ -8,6 +8,7 @@ from railyard._awaitable import Awaitable
 from railyard._errors import Error, Timeout, about, invalid, timed_out
 from railyard._memory import HOST
 from railyard._service import log
+from railyard._unchecked import error_of
 
 
 class Transfer(Awaitable):
@@ -75,13 +76,8 @@ class Transfer(Awaitable):
 
     def error(self) -> Error | None:
         """Why it failed. None if it has succeeded, or is not done."""
-        try:
-            self._core.wait(0)
-        except Timeout:
-            pass
-        except Error as error:
-            return self._hand_over(error.with_traceback(None))
-        return None
+        error = error_of(self._core)
+        return self._hand_over(error) if error else None
 
     def cancel(self) -> None:
         """Asks it to stop. It still completes: with Code.cancelled, or with success if it was too late."""
@@ -110,6 +106,6 @@ class Transfer(Awaitable):
         return self._core.id()
 
     def __repr__(self) -> str:
-        done, error = self.done(), self.error()
+        done, error = self.done(), error_of(self._core)
         state = f"failed ({error.code})" if error else "done" if done else "running"
         return f"<railyard.Transfer of {self.nbytes} bytes with {self.peer.name!r}, {state}>"

@@ -65,13 +65,21 @@ class UncheckedTransfers:
             self.failed.pop(number, None)
 
 
-def _failure_of(core: _core.Transfer) -> Error | None:
+def error_of(core: _core.Transfer) -> Error | None:
+    """Looks at a transfer's error without counting it as checked."""
     try:
         core.wait(0)
+    except Timeout:
+        pass
     except Error as error:
-        # A program that cancels a transfer knows that it may not arrive, and a forked child has no part in it.
-        return None if isinstance(error, Timeout) or error.code in (Code.cancelled, Code.forked) else error
+        return error.with_traceback(None)
     return None
+
+
+def _failure_of(core: _core.Transfer) -> Error | None:
+    error = error_of(core)
+    # A program that cancels a transfer knows that it may not arrive, and a forked child has no part in it.
+    return error if error and error.code not in (Code.cancelled, Code.forked) else None
 
 
 def _raise_failure(core: _core.Transfer) -> None:

@@ -22,6 +22,8 @@ constexpr std::size_t kOnGpuBytes = 32 * kMiB;
 constexpr std::size_t kPageBytes = 4 * kKiB;
 constexpr std::chrono::milliseconds kRenewalPollEvery(10);
 constexpr std::chrono::seconds kRetryRenewalAfter(5);
+// For each pool of pinned memory, whose old memory stays until the engine closes.
+constexpr std::size_t kMostPinnedRenewals = 4;
 
 Result<memory::Allocation> allocate_slots(memory::Device* device, std::size_t bytes, int node) {
   if (device != nullptr) return device->allocate_pinned(bytes, node);
@@ -102,7 +104,7 @@ void SlotPool::Return::operator()(std::byte* slot) const {
 
 bool SlotPool::is_depleted() {
   const std::lock_guard lock(mutex_);
-  return arena_->retired * 8 >= slots_;
+  return arena_->retired * 2 >= slots_;
 }
 
 SlotPool::OldMemory SlotPool::replace_memory(const memory::Allocation& memory) {
@@ -215,19 +217,26 @@ Result<std::unique_ptr<memory::CopyQueue>> Staging::take_queue(int device) {
 
 void Staging::renew(SlotPool& pool, memory::Device* device, int node) {
   if (!pool.is_depleted()) return;
+  if (kept_pinned_.count(&pool) == kMostPinnedRenewals) {
+    if (std::exchange(warned_of_depletion_, true)) return;
+    return log(LogLevel::warning, "lost peers hold half of the staging slots, so GPU memory is sent more slowly");
+  }
   const memory::Allocation fresh = allocate_between_holds(device, pool.bytes(), node);
   if (!fresh) return;
-  const std::size_t pinned = device != nullptr ? pool.bytes() : 0;
-  pinned_bytes_ += pinned;
-  const SlotPool::OldMemory old = pool.replace_memory(fresh);
-  while (!old.in_use.expired()) {
+  SlotPool::OldMemory old = pool.replace_memory(fresh);
+  if (device != nullptr) {
+    kept_pinned_.emplace(&pool, old.grant);
+    pinned_bytes_ += pool.bytes();
+    return;
+  }
+  while (old.arena.use_count() > 1) {
     if (!pause(kRenewalPollEvery)) return;
   }
+  old.arena.reset();  // Dropping the last reference orders every use of a slot before the freeing.
   old.grant->revoke();
   revoked_(*old.grant);
   old.grant->wait_until_quiet();
   old.grant->layout().release_owners();
-  pinned_bytes_ -= pinned;
 }
 
 memory::Allocation Staging::allocate_between_holds(memory::Device* device, std::size_t bytes, int node) {
@@ -264,6 +273,7 @@ void Staging::close() {
   const std::scoped_lock lock(preparing_, mutex_);
   closed_ = true;
   places_.clear();
+  kept_pinned_.clear();
   pinned_bytes_ = 0;
 }
 

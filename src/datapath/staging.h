@@ -2,8 +2,10 @@
 // ones for host blocks too small to send one by one.
 //
 // A socket may hold a slot's pages for as long as a lost peer likes, so such a slot is retired and never filled again.
-// Pinned pages cannot be swapped one by one. So once an eighth of a pool is retired, a background thread gives the
-// pool new memory, and frees the old when its last chunk has ended. The kernel keeps the pages that sockets still hold.
+// Once half of a pool is retired, a background thread gives the pool new memory. Plain memory is freed when its last
+// chunk has ended, and the kernel keeps the pages that sockets still hold. Pinned memory stays until the engine closes.
+// Unpinning waits for the program's kernels and blocks every copy meanwhile, and a kernel may be waiting for a
+// transfer.
 #pragma once
 
 #include <atomic>
@@ -39,10 +41,10 @@ class SlotPool {
   };
   /// Its arena stays in use until it is destroyed, even after reset(), since its chunk may still name the grant.
   using Slot = std::unique_ptr<std::byte, Return>;
-  /// The memory that a pool had before replace_memory(). It is unused once `in_use` has expired.
+  /// The memory that a pool had before replace_memory(). Each slot that still lies in it shares `arena`.
   struct OldMemory {
     std::shared_ptr<memory::Grant> grant;
-    std::weak_ptr<void> in_use;
+    std::shared_ptr<void> arena;
   };
 
   /// A NIC may let a peer write into the slots of a receiving pool. retire() calls `on_depleted` if is_depleted().
@@ -135,7 +137,10 @@ class Staging {
   bool renewing_stopped_ = false;
   std::condition_variable stopping_;
   std::function<void(const memory::Grant&)> revoked_ = [](const memory::Grant&) {};
-  BackgroundTasks renewals_{"ry-staging"};  // one at a time, so that only one pool has its memory twice
+  // These two belong to the thread of renewals_.
+  std::multimap<const SlotPool*, std::shared_ptr<memory::Grant>> kept_pinned_;
+  bool warned_of_depletion_ = false;
+  BackgroundTasks renewals_{"ry-staging"};
 };
 
 }  // namespace railyard::engine

@@ -4,6 +4,7 @@
 #include "base/fd_limit.h"
 #include "base/headroom.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "base/units.h"
 #include "engine/core.h"
 #include "engine/peer/peer_state.h"
@@ -249,7 +250,10 @@ void Directory::close() {
   std::unique_lock lock(mutex_);
   closed_ = true;
   lock.unlock();
-  for (const PeerPtr& peer : all()) peer->close({Code::closed, "the engine was closed"});
+  // Marked so, the thread does not wait for each peer's channels in turn, but below for all of them at once.
+  as_io_thread([this] {
+    for (const PeerPtr& peer : all()) peer->close({Code::closed, "the engine was closed"});
+  });
   lock.lock();
   emptied_.wait(lock, [this] { return by_id_.empty(); });
   by_incarnation_.clear();

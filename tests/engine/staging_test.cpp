@@ -169,19 +169,33 @@ std::size_t lose_a_peer(engine::SlotPool& pool) {
   return lent;
 }
 
-TEST(SlotPool, LostPeersCostNeitherSlotsNorPinnedMemoryInTheEnd) {
-  FakeDevices gpus;
+TEST(SlotPool, LostPeersCostNoPlainSlotsInTheEnd) {
   std::atomic<int> revoked = 0;
   engine::Staging staging(kMiB, {}, 0);
   staging.on_revoked([&](const memory::Grant& grant) { revoked += grant.revoked() ? 1 : 0; });
-  must(staging.prepare(0));
-  const std::size_t pinned = gpus.pinned_bytes(0);
-  engine::SlotPool& pool = *must(staging.pool(0, -1, /*sending=*/true));
-  for (int peers = 1; peers <= 3; peers++) {
+  engine::SlotPool& pool = *must(staging.pool(kHost, -1, /*sending=*/true));
+  for (int peers = 1; peers <= 6; peers++) {
     EXPECT_EQ(lose_a_peer(pool), 74U);
-    ASSERT_TRUE(eventually([&] { return revoked == peers && staging.pinned_bytes() == pinned; }));
-    EXPECT_EQ(gpus.pinned_bytes(0), pinned);
+    ASSERT_TRUE(eventually([&] { return revoked == peers; }));
   }
+}
+
+TEST(SlotPool, PinnedMemoryIsRenewedFourTimesAndUnpinnedOnlyAtTheEnd) {
+  FakeDevices gpus;
+  engine::Staging staging(kMiB, {}, 0);
+  const std::size_t unused = gpus.pinned_bytes(0);
+  must(staging.prepare(0));
+  const std::size_t pinned = staging.pinned_bytes();
+  engine::SlotPool& pool = *must(staging.pool(0, -1, /*sending=*/true));
+  for (std::size_t peers = 1; peers <= 4; peers++) {
+    EXPECT_EQ(lose_a_peer(pool), 74U);
+    ASSERT_TRUE(eventually([&] { return staging.pinned_bytes() == pinned + peers * pool.bytes(); }));
+  }
+  lose_a_peer(pool);
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  EXPECT_EQ(gpus.pinned_bytes(0), pinned + 4 * pool.bytes());
+  staging.close();
+  EXPECT_EQ(gpus.pinned_bytes(0), unused);
 }
 
 class RenewedSlots : public GpuTest {};
@@ -193,7 +207,7 @@ TEST_P(RenewedSlots, AreReachedByTheGpu) {
   engine::SlotPool& pool = *must(staging.pool(0, -1, /*sending=*/true));
   const auto old = pool.grant();
   lose_a_peer(pool);
-  ASSERT_TRUE(eventually([&] { return old->layout().released(); }));
+  ASSERT_TRUE(eventually([&] { return pool.grant() != old; }));
 
   const std::string bytes = pattern(kMiB, 1);
   const auto on_gpu = must(device().allocate(kMiB));
@@ -204,26 +218,33 @@ TEST_P(RenewedSlots, AreReachedByTheGpu) {
   EXPECT_TRUE(same_bytes(std::string(reinterpret_cast<const char*>(slot.get()), kMiB), bytes));
 }
 
-TEST(SlotPool, NewMemoryWaitsForHeldStreamsAndOldMemoryForItsChunks) {
-  FakeDevices gpus;
+TEST(SlotPool, NewPinnedMemoryWaitsForHeldStreams) {
+  const FakeDevices gpus;
   engine::Staging staging(kMiB, {}, 0);
   must(staging.prepare(0));
-  const std::size_t pinned = gpus.pinned_bytes(0);
   engine::SlotPool& pool = *must(staging.pool(0, -1, /*sending=*/true));
   const auto old = pool.grant();
-  engine::SlotCount held = 0;
-  std::optional on_its_way(pool.take(held));
   auto hold = memory::DriverGate::instance().begin_hold();
   lose_a_peer(pool);
   std::this_thread::sleep_for(std::chrono::milliseconds(50));
-  EXPECT_EQ(gpus.pinned_bytes(0), pinned);
+  EXPECT_EQ(pool.grant(), old);
   hold.reset();
+  EXPECT_TRUE(eventually([&] { return pool.grant() != old; }));
+}
+
+TEST(SlotPool, OldMemoryWaitsForItsChunks) {
+  engine::Staging staging(kMiB, {}, 0);
+  engine::SlotPool& pool = *must(staging.pool(kHost, -1, /*sending=*/true));
+  const auto old = pool.grant();
+  engine::SlotCount held = 0;
+  std::optional on_its_way(pool.take(held));
+  lose_a_peer(pool);
   ASSERT_TRUE(eventually([&] { return pool.grant() != old; }));
   on_its_way->reset();  // sent, but without a verdict
   std::this_thread::sleep_for(std::chrono::milliseconds(50));
   EXPECT_FALSE(old->revoked());
   on_its_way.reset();
-  EXPECT_TRUE(eventually([&] { return gpus.pinned_bytes(0) == pinned; }));
+  EXPECT_TRUE(eventually([&] { return old->layout().released(); }));
 }
 
 TEST(SlotPool, PagesThatTheKernelHoldsKeepTheirBytesWhenThePoolIsRenewed) {

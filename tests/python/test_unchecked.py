@@ -45,6 +45,7 @@ def test_a_kept_transfer_may_be_asked_until_the_engine_closes(link, caplog, asks
     send_too_much(link[0])
     eventually(lambda: WENT_ON in caplog.text)
     move(link, b"other", bytearray(5), tag=1)
+    assert "failed" in repr(transfer)
     if asks:
         assert transfer.error().code == "truncated"
     else:

@@ -11,6 +11,7 @@ Here a registration is valid only on the connection that has carried it:
   that was only stopped or cut off cannot connect again and write into blocks that decode has taken back.
 """
 
+import contextlib
 import dataclasses
 import functools
 import threading
@@ -100,7 +101,8 @@ class PushAgent(Agent):
         with self._push_lock:
             for peer, message in taken:
                 if message.startswith(PUSH_REG_NOTIF_PREFIX):
-                    self._note_registration((peer.name, _registered_request(message)), peer)
+                    with contextlib.suppress(msgspec.DecodeError, KeyError, TypeError):  # vLLM logs a malformed one.
+                        self._note_registration((peer.name, _registered_request(message)), peer)
             self._fail_unregistered_writes()
             self._fail_orphaned_requests()
         return taken

@@ -12,10 +12,11 @@ No step relies on a clock, which would stand still in a paused virtual machine, 
 
 import contextlib
 import threading
+import time
 from collections.abc import Iterable
 
 from railyard._engine import Engine
-from railyard._errors import Error, Timeout
+from railyard._errors import Code, Error, Timeout
 from railyard._peer import Peer
 from railyard._transfer import Transfer
 
@@ -25,29 +26,41 @@ class Fence:
 
     def __init__(self, peers: Iterable[Peer]) -> None:
         self._questions: list[Transfer] = []
-        for peer in peers:
-            try:
-                peer.wait_connected(0)
-                self._questions.append(peer.read_parts([]))
-            except Timeout:  # Nothing has come over a connection that is still being made.
-                pass
-            except Error:
-                peer.close()
+        self._unasked = list(peers)
+        self._ask()
 
     def holds(self) -> bool:
         """Whether the blocks may be reused. It does not wait for the network."""
-        if not all(question.done() for question in self._questions):
+        self._ask()
+        if self._unasked or not all(question.done() for question in self._questions):
             return False
         self.wait()
         return True
 
     def wait(self) -> None:
         """Returns once it holds."""
+        while self._unasked:
+            time.sleep(0.001)
+            self._ask()
         for question in self._questions:
             try:
                 question.wait()
             except Error:
                 question.peer.close()
+
+    def _ask(self) -> None:
+        peers, self._unasked = self._unasked, []
+        for peer in peers:
+            try:
+                peer.wait_connected(0)
+                self._questions.append(peer.read_parts([]))
+            except Timeout:  # Nothing has come over a connection that is still being made.
+                pass
+            except Error as error:
+                if error.code == Code.queue_full:
+                    self._unasked.append(peer)
+                else:
+                    peer.close()
 
 
 class Connections:

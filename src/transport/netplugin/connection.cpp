@@ -16,6 +16,11 @@
 namespace railyard::transport::netplugin {
 namespace {
 
+// For a set-up that has been given up. TCPX sleeps for 5 s after it has programmed its flow steering, unless told less.
+constexpr std::chrono::seconds kSteeringEndsWithin(6);
+constexpr std::chrono::seconds kSetupEndsWithin(30);
+constexpr std::chrono::milliseconds kWaitWhileClosing(200);
+
 Status copy_through(int gpu, void* to, const void* from, std::size_t bytes) {
   if (gpu == kHost) {
     std::memcpy(to, from, bytes);
@@ -60,7 +65,7 @@ Connection::Connection(std::shared_ptr<Context> context, Route route, Role role)
     : context_(std::move(context)), route_(std::move(route)), role_(role), gpu_(choose_gpu()) {}
 
 Connection::~Connection() {
-  if (route_.local.unpacks) role_ == Role::receiver ? abort_accept() : await_setup();
+  if (route_.local.unpacks) role_ == Role::receiver ? abort_accept() : await_setup(kSetupEndsWithin);
   // A checksum touches no user's memory, so no fence waits for it, but it may still be reading the plugin's.
   for (auto& [device, stage] : stages_) stage.checksums.reset();
   Plugin& plugin = context_->plugin;
@@ -85,8 +90,12 @@ void Connection::abort_accept() {
   if (under_way_) (void)try_accept();
   if (listener_ == nullptr || comm_ != nullptr) return;
   const ListenerSockets sockets(handle_);
-  sockets.shut_down();
-  await_setup();
+  // An accept that has all its sockets only sleeps, and then succeeds. TCPX needs those sockets whole to find its flow
+  // steering rules again, so they are shut down only if it does not.
+  sockets.shut_down(/*accepted_too=*/false);
+  await_setup(kSteeringEndsWithin);
+  if (under_way_) sockets.shut_down(/*accepted_too=*/true);
+  await_setup(kSetupEndsWithin);
   if (under_way_ || comm_ != nullptr) return;
   const auto close = [this] {
     context_->plugin.close_listener(std::exchange(listener_, nullptr));
@@ -97,9 +106,9 @@ void Connection::abort_accept() {
 
 // TCPX frees what it keeps for an accept or connect only in the call that reports the outcome. A connect ends when the
 // peer aborts its accept.
-void Connection::await_setup() {
-  const Time deadline = Clock::now() + std::chrono::seconds(30);
-  while (under_way_ && Clock::now() < deadline) {
+void Connection::await_setup(Duration limit) {
+  const Time start = Clock::now();
+  while (under_way_ && Clock::now() - start < (context_->closing ? Duration(kWaitWhileClosing) : limit)) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
     (void)(role_ == Role::receiver ? try_accept() : try_connect());
   }

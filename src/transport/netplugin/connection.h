@@ -79,7 +79,7 @@ class Connection {
   Status try_connect();
   Status try_accept();
   void abort_accept();
-  void await_setup();
+  void await_setup(Duration limit);
   Status find_bounce_buffer();
   Status fill_stage(Stage& stage);
   Status poll(const char* waiting_for, const std::function<Result<bool>()>& attempt) const;

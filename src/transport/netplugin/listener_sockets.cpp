@@ -46,9 +46,10 @@ ListenerSockets::ListenerSockets(const abi::Handle& handle) {
   }
 }
 
-void ListenerSockets::shut_down() const {
+void ListenerSockets::shut_down(bool accepted_too) const {
   for (const Socket& socket : sockets_) {
-    if (socket_option<std::uint64_t>(socket.fd, SO_COOKIE) == socket.cookie) shutdown(socket.fd, SHUT_RDWR);
+    if (socket_option<std::uint64_t>(socket.fd, SO_COOKIE) != socket.cookie) continue;
+    if (accepted_too || socket_option<int>(socket.fd, SO_ACCEPTCONN) == 1) shutdown(socket.fd, SHUT_RDWR);
   }
 }
 

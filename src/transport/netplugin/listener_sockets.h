@@ -17,7 +17,8 @@ class ListenerSockets {
   /// Finds the TCP sockets whose own address is in `handle`. Its listener must be open, so that no others have it.
   explicit ListenerSockets(const abi::Handle& handle);
 
-  void shut_down() const;
+  /// Shuts down the listening sockets, and if asked, those that they have accepted.
+  void shut_down(bool accepted_too) const;
   /// Closes those that are still open. Call it only once the accept has failed, and its listener is closed.
   void close_leftovers() const;
 
