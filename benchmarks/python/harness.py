@@ -29,7 +29,8 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 def spread(values: Iterable[float]) -> str:
     """The median, and then the least and the greatest."""
     runs = sorted(values)
-    return f"{median(runs):.4g} ({runs[0]:.4g} to {runs[-1]:.4g})"
+    middle, least, most = (f"{run:.0f}" if run >= 1000 else f"{run:.3g}" for run in (median(runs), runs[0], runs[-1]))
+    return f"{middle} ({least} to {most})"
 
 
 def random_array(shape: Shape, mem: str) -> Any:

@@ -34,10 +34,10 @@ struct Move {
 
 /// What moves a queue's bytes.
 enum class CopyPath {
-  automatic,     ///< The copy engines for one or two plain moves, else a kernel; the other while that one is starved.
-  sparing_sms,   ///< As automatic, but the copy engines also for a few dozen large moves.
+  automatic,     ///< The copy engines for one or two blocks, else a kernel; the other while that one is starved.
+  sparing_sms,   ///< As automatic, but the copy engines also for a few dozen large blocks.
   kernel,        ///< Always a kernel.
-  copy_engines,  ///< The copy engines for every batch of few, large moves, unless a stream is held.
+  copy_engines,  ///< The copy engines for every batch of few, large blocks, unless a stream is held.
 };
 
 struct QueueOptions {

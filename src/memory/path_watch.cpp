@@ -22,14 +22,23 @@ constexpr Duration kLongestRespite = std::chrono::seconds(5);
 
 }  // namespace
 
-bool suits_copy_engines(std::span<const Move> moves) {
-  if (moves.size() > kMaxEngineMoves) return false;
+std::optional<std::vector<Move>> plan_for_copy_engines(std::span<const Move> moves) {
+  std::uint64_t count = 0;
   std::uint64_t bytes = 0;
   for (const Move& move : moves) {
-    if (move.count != 1) return false;
-    bytes += move.bytes;
+    if (move.count > kMaxEngineMoves - count) return std::nullopt;
+    count += move.count;
+    bytes += move.bytes * move.count;
   }
-  return moves.size() <= 2 || bytes >= moves.size() * kMinMeanEngineMoveBytes;
+  if (count > 2 && bytes < count * kMinMeanEngineMoveBytes) return std::nullopt;
+  std::vector<Move> blocks;
+  blocks.reserve(count);
+  for (const Move& move : moves) {
+    for (std::uint64_t i = 0; i < move.count; i++) {
+      blocks.push_back({move.to + i * move.to_stride, move.from + i * move.from_stride, move.bytes});
+    }
+  }
+  return blocks;
 }
 
 void PathWatch::batch_finished(std::uint64_t bytes, Duration waited, Time now) {

@@ -2,15 +2,17 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <vector>
 
 #include "base/clock.h"
 #include "memory/device.h"
 
 namespace railyard::memory {
 
-/// Whether the batch has so few and such large moves that a driver call for each is affordable.
-bool suits_copy_engines(std::span<const Move> moves);
+/// The batch as one move for each block, if those are so few and so large that a driver call for each is affordable.
+std::optional<std::vector<Move>> plan_for_copy_engines(std::span<const Move> moves);
 
 /// Watches one of the two paths. A kernel may wait for the program's kernels to leave an SM, and the copy engines for a
 /// copy that the program has queued behind its kernels. Belongs to its queue's thread.

@@ -36,12 +36,23 @@ TEST(PathWatch, RepeatedShortWaitsGiveOneToo) {
   EXPECT_TRUE(watch.starved(kChooserStart));
 }
 
-TEST(PathWatch, OnlyFewLargePlainMovesSuitTheCopyEngines) {
-  EXPECT_TRUE(suits_copy_engines(std::vector<Move>(1, {.bytes = 1})));
-  EXPECT_TRUE(suits_copy_engines(std::vector<Move>(32, {.bytes = 32 * kKiB})));
-  EXPECT_FALSE(suits_copy_engines(std::vector<Move>(67, {.bytes = 32 * kKiB})));
-  EXPECT_FALSE(suits_copy_engines(std::vector<Move>(32, {.bytes = 256})));
-  EXPECT_FALSE(suits_copy_engines(std::vector<Move>(1, {.bytes = kMiB, .count = 2})));
+TEST(PathWatch, OnlyFewLargeBlocksSuitTheCopyEngines) {
+  EXPECT_TRUE(plan_for_copy_engines(std::vector<Move>(1, {.bytes = 1})));
+  EXPECT_TRUE(plan_for_copy_engines(std::vector<Move>(32, {.bytes = 32 * kKiB})));
+  EXPECT_FALSE(plan_for_copy_engines(std::vector<Move>(67, {.bytes = 32 * kKiB})));
+  EXPECT_FALSE(plan_for_copy_engines(std::vector<Move>(32, {.bytes = 256})));
+  EXPECT_FALSE(plan_for_copy_engines(std::vector<Move>(34, {.bytes = kMiB, .count = 2})));
+  EXPECT_FALSE(plan_for_copy_engines(std::vector<Move>(1, {.bytes = 256, .count = 32})));
+}
+
+TEST(PathWatch, TheCopyEnginesGetEachBlockOfAStridedMove) {
+  std::vector<std::byte> memory(kMiB);
+  std::byte* const start = memory.data();
+  const std::vector<Move> moves{{start, start + 500 * kKiB, 32 * kKiB, 3, 100 * kKiB, 40 * kKiB}};
+  const auto blocks = plan_for_copy_engines(moves).value_or(std::vector<Move>());
+  ASSERT_EQ(blocks.size(), 3U);
+  EXPECT_EQ(std::tuple(blocks[2].to - start, blocks[2].from - start, blocks[2].bytes, blocks[2].count),
+            std::tuple(200 << 10, 580 << 10, 32 * kKiB, 1U));
 }
 
 }  // namespace

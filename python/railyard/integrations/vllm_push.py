@@ -23,7 +23,9 @@ from typing import Any
 
 import msgspec  # type: ignore[import-not-found, unused-ignore]  # vLLM brings it.
 from vllm.distributed.kv_transfer.kv_connector.v1.nixl.metadata import KV_CHECKSUM_NOTIF_PREFIX, PUSH_REG_NOTIF_PREFIX
-from vllm.distributed.kv_transfer.kv_connector.v1.nixl.push_worker import NixlPushConnectorWorker
+from vllm.distributed.kv_transfer.kv_connector.v1.nixl.push_worker import (
+    NixlPushConnectorWorker as NixlPushConnectorWorker,
+)
 
 from railyard._engine import Notification
 from railyard._errors import Code, Error
@@ -31,8 +33,6 @@ from railyard._peer import Peer
 from railyard._service import log
 from railyard.nixl import Agent
 from railyard.nixl._handles import Handle, State
-
-__all__ = ["WORKER_NAMES", "NixlPushConnectorWorker", "agent_factory"]
 
 WORKER_NAMES = ("_recving_metadata", "_failed_recv_reqs")
 """All that is used of vLLM's worker: the requests that wait for their cache, and the queue for those that fail."""

@@ -49,6 +49,7 @@ CUresult copy_together(std::span<const Move> moves, CUstream stream) {
     from.push_back(address_of(move.from));
     bytes.push_back(move.bytes);
   }
+  if (to.empty()) return CUDA_SUCCESS;
   CUmemcpyAttributes manner{.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,
                             .flags = CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE};
   std::size_t first = 0;
@@ -114,13 +115,13 @@ class CudaQueue final : public CopyQueue {
                                          tables_taken_++ % kTables * kMoveTableBytes);
   }
 
-  bool wants_copy_engines(std::span<const Move> moves, std::uint64_t bytes) const {
+  bool wants_copy_engines(std::size_t blocks, std::uint64_t bytes) const {
     if (options_.path == CopyPath::kernel) return false;
     if (options_.path == CopyPath::copy_engines) return true;
     // The copy engines take no SM from the program, and need not take turns with another process on the GPU.
     const Time now = Clock::now();
     if (kernels_.starved(now) != engines_.starved(now)) return kernels_.starved(now);
-    return moves.size() <= 2 || (options_.path == CopyPath::sparing_sms && bytes >= moves.size() * kLargeMoveBytes);
+    return blocks <= 2 || (options_.path == CopyPath::sparing_sms && bytes >= blocks * kLargeMoveBytes);
   }
 
   unsigned most_thread_blocks() const {
@@ -158,8 +159,10 @@ class CudaQueue final : public CopyQueue {
     if (started_ == finished_) std::atomic_ref(*flag()).store(static_cast<std::uint32_t>(finished_));
     started_++;
     const ContextScope scope(factory_.context);
-    const bool by_engines = suits_copy_engines(moves) && wants_copy_engines(moves, batch(started_).bytes);
-    if (const CUresult result = by_engines ? start_copy_engines(moves) : start_kernel(moves); result != CUDA_SUCCESS) {
+    const auto blocks = plan_for_copy_engines(moves);
+    const bool by_engines = blocks && wants_copy_engines(blocks->size(), batch(started_).bytes);
+    const CUresult result = by_engines ? start_copy_engines(*blocks) : start_kernel(moves);
+    if (result != CUDA_SUCCESS) {
       // A refused call leaves earlier batches running, and the owner may free their memory once it hears of the error.
       driver().cuStreamSynchronize(stream());
       health_ = check(result, "copying on the GPU");
