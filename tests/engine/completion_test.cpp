@@ -215,7 +215,7 @@ void fail_on_memory_that_is_not_there(const Config& config) {
   for (const std::uint64_t stride : {128, 8192}) {
     constexpr std::uint64_t kBlocks = 2048;
     const auto with_a_page = [&](int protection) {
-      const Buffer buffer = mapped(kBlocks * stride);
+      Buffer buffer = mapped(kBlocks * stride);
       EXPECT_EQ(mprotect(static_cast<char*>(buffer.data) + 128 * kKiB, getpagesize(), protection), 0);
       return buffer;
     };
