@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy
 from harness import spread
+from numpy.typing import NDArray
 
 import railyard
 
@@ -24,6 +25,11 @@ MIB = 1 << 20
 CLONE_NEWNET = 0x40000000
 LAB = f"networks{os.getpid()}"
 Figures = dict[str, float]
+
+
+def noise(mib: int) -> NDArray[numpy.uint8]:
+    """Zeros would be compressed, and leave the rails idle."""
+    return numpy.frombuffer(numpy.random.default_rng(0).bytes(mib * MIB), numpy.uint8).copy()
 
 
 def rails(*words: object, **variables: str) -> None:
@@ -58,7 +64,7 @@ class Writer:
 
     def __init__(self, mib: int, **settings: Any) -> None:
         settings = {"rails": "rail", "transport": "tcp"} | settings
-        self._source = numpy.frombuffer(numpy.random.default_rng(0).bytes(mib * MIB), numpy.uint8).copy()
+        self._source = noise(mib)
         self._target = numpy.zeros_like(self._source)
         with on("b"):
             self._server = railyard.Engine(**settings)
@@ -151,7 +157,7 @@ def long_path() -> Figures:
 
 def serve(pipe: Connection) -> None:
     with on("b"), railyard.Engine(rails="rail", transport="tcp") as engine:
-        region = engine.register(numpy.zeros(64 * MIB, numpy.uint8))
+        region = engine.register(noise(64))
         pipe.send((engine.address, region.descriptor, os.getpid()))
         time.sleep(60)
 
@@ -162,7 +168,7 @@ def killed_peer() -> Figures:
         multiprocessing.get_context("fork").Process(target=serve, args=(there,), daemon=True).start()
         address, descriptor, pid = here.recv()
         with on("a"), railyard.Engine(rails="rail", transport="tcp") as engine:
-            peer, region = engine.connect(address), engine.register(numpy.zeros(64 * MIB, numpy.uint8))
+            peer, region = engine.connect(address), engine.register(noise(64))
             transfer, _ = peer.write(region, descriptor), peer.read(region, descriptor)
             # Stopped first, it dies with bytes unread, and so resets its connections without an end of file.
             for pause, fate in ((0.5, signal.SIGSTOP), (0.05, signal.SIGKILL)):
@@ -176,7 +182,7 @@ def killed_peer() -> Figures:
 
 def incast() -> Figures:
     senders, rounds = 64, 3
-    data = numpy.zeros(senders * MIB, numpy.uint8)
+    data = noise(senders)
     with lab("switch", 2, "100mbit", "100mbit", RAILS_BURST="64kb"), contextlib.ExitStack() as engines:
         for rail in (0, 1):  # The senders stand for 64 machines, so only the receiver's port is a limit.
             rails("on", 0, "tc", "qdisc", "del", "dev", f"rail{rail}", "root")
