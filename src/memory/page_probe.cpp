@@ -47,6 +47,18 @@ bool block_faults(std::byte* start, std::size_t bytes, Access access) {
   return false;
 }
 
+// Takes the first run, joined with the blocks after it that leave no page out, so that one call asks about them all.
+Run take_neighbours(std::span<const Run>& runs) {
+  Run joined = runs.front();
+  for (runs = runs.subspan(1); joined.count == 1 && !runs.empty(); runs = runs.subspan(1)) {
+    const Run& next = runs.front();
+    const std::byte* const end = joined.address + joined.bytes;
+    if (next.count != 1 || next.address < end || page_of(next.address) > page_of(end - 1) + 1) break;
+    joined.bytes = next.address + next.bytes - joined.address;
+  }
+  return joined;
+}
+
 }  // namespace
 
 bool PageProbe::allows(std::span<const Run> runs, Access access) {
@@ -61,7 +73,8 @@ bool PageProbe::allows(std::span<const Run> runs, Access access) {
   std::call_once(numbered_, [this] { number_pages(); });
   if (unpassed(access).load(std::memory_order_relaxed) == 0) return true;
   auto range = ranges_.begin();
-  for (const Run& run : runs) {
+  while (!runs.empty()) {
+    const Run run = take_neighbours(runs);
     const std::uintptr_t page = page_of(run.address);
     if (page < range->first || page >= range->end)
       range = std::ranges::upper_bound(ranges_, page, {}, &Range::first) - 1;

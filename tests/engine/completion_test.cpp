@@ -225,6 +225,10 @@ void fail_on_memory_that_is_not_there(const Config& config) {
     const Region whole = must(pair.b.register_memory(mapped(kBlocks * stride)));
     EXPECT_TRUE(
         fails(outcome(pair.to_b.write(gap, whole.descriptor(), small)), Code::invalid_argument, "local buffer"));
+    std::vector<Span> uneven;
+    for (std::uint64_t i = 0; i < kBlocks; i++) uneven.push_back({i * stride, i * stride, 40 + i % 7});
+    EXPECT_TRUE(
+        fails(outcome(pair.to_b.write(gap, whole.descriptor(), uneven)), Code::invalid_argument, "local buffer"));
     finish(pair.to_b.write(source, whole.descriptor(), small));
     // That a page could be read says nothing about writing it.
     EXPECT_TRUE(
