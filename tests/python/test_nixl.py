@@ -6,12 +6,14 @@ import mmap
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy
 import pytest
 import torch
 from python_support import SECONDS, eventually, fails, output_of, random_bytes
 
+import railyard
 from railyard.nixl import Agent
 
 LAYERS, BLOCKS, BLOCK_BYTES = 3, 64, 512
@@ -308,3 +310,11 @@ def test_the_package_and_its_entry_points_import_no_framework(start_python):
         assert not {"torch", "nixl"} & sys.modules.keys()
     """
     output_of(start_python(program))
+
+
+def test_a_fence_asks_again_after_a_full_queue_but_not_after_a_refused_connection():
+    full = railyard.Error(railyard.Code.queue_full, "full")
+    busy = mock.Mock(**{"error.return_value": None, "read_parts.side_effect": [full, mock.Mock()]})
+    refused = mock.Mock(**{"error.return_value": full, "wait_connected.side_effect": full})
+    assert railyard.nixl.Fence([busy, refused]).holds()
+    assert (busy.read_parts.call_count, busy.close.called, refused.close.called) == (2, False, True)

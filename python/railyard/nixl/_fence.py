@@ -57,7 +57,7 @@ class Fence:
             except Timeout:  # Nothing has come over a connection that is still being made.
                 pass
             except Error as error:
-                if error.code == Code.queue_full:
+                if error.code == Code.queue_full and not peer.error():
                     self._unasked.append(peer)
                 else:
                     peer.close()
