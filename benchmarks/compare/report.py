@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import statistics
+from collections.abc import Iterable
 from typing import Any
 
 from .results import Results, Unmeasured
@@ -17,7 +18,9 @@ def number(value: float) -> str:
     return f"{value:.0f}" if value >= 1000 else f"{value:.3g}"
 
 
-def spread(values: list[float]) -> str:
+def spread(runs: Iterable[float]) -> str:
+    """The median, and then the least and the greatest."""
+    values = list(runs)
     if len(values) < 2:
         return "".join(map(number, values))
     return f"{number(statistics.median(values))} ({number(min(values))} to {number(max(values))})"

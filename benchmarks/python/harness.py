@@ -1,19 +1,24 @@
-"""What the Python benchmarks share: options, memory, and a second process to write to."""
+"""What the Python benchmarks share: options, memory, the form of a figure, and a second process to write to."""
 
 import argparse
 import contextlib
 import hashlib
 import multiprocessing
+import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
-from statistics import median
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy
 
 import railyard
 import railyard.kv
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+from compare.isolation import isolate as isolate
+from compare.report import spread as spread
 
 Shape = tuple[int, ...]
 
@@ -24,13 +29,6 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     options.add_argument("--transport", default="tcp")
     options.add_argument("--rounds", type=int, default=5, help="the contestants take turns, and medians are shown")
     return options
-
-
-def spread(values: Iterable[float]) -> str:
-    """The median, and then the least and the greatest."""
-    runs = sorted(values)
-    middle, least, most = (f"{run:.0f}" if run >= 1000 else f"{run:.3g}" for run in (median(runs), runs[0], runs[-1]))
-    return f"{middle} ({least} to {most})"
 
 
 def random_array(shape: Shape, mem: str) -> Any:

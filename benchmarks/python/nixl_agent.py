@@ -10,11 +10,9 @@ import importlib
 import importlib.util
 import multiprocessing
 import os
-import sys
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -25,9 +23,6 @@ from paged_cache import BLOCKS, LAYERS, SHAPE
 import railyard
 import railyard.kv
 import railyard.nixl
-
-sys.path.append(str(Path(__file__).resolve().parents[1]))
-from compare.isolation import isolate
 
 BLOCK_BYTES, SMALL_BYTES, POSTED_BLOCKS = 32 << 10, 4 << 10, 100_000
 LAYER_BYTES = 2 * BLOCKS * BLOCK_BYTES
@@ -145,7 +140,7 @@ def time_posting(name: str, link: Link, rounds: int, operations: tuple[str, ...]
 
 def main() -> None:
     options = harness.parser(__doc__).parse_args()
-    if why_not := isolate():
+    if why_not := harness.isolate():
         raise SystemExit(why_not)
     pipe, other_end = multiprocessing.Pipe()
     multiprocessing.get_context("spawn").Process(target=serve, args=(other_end, options), daemon=True).start()

@@ -7,42 +7,45 @@
 namespace railyard::test {
 namespace {
 
-TEST(Reconnecting, WaitsForTheCopiesOfTheOldConnection) {
-  for (const bool target_dials : {false, true}) {
-    FakeDevices gpus;
-    EnginePair pair;
-    const Region local = must(pair.a.register_memory(pair.block(kHost, "late").buffer()));
-    const Region remote = must(pair.b.register_memory(pair.block(0, "----").buffer()));
+// A write from a to b, whose copy into b's GPU has been submitted and does not finish until copies are resumed.
+struct StuckWrite {
+  FakeDevices gpus;
+  EnginePair pair;
+  const Region local = must(pair.a.register_memory(pair.block(kHost, "late").buffer()));
+  const Region remote = must(pair.b.register_memory(pair.block(0, "----").buffer()));
+  const Result<Transfer> written = start();
+
+  Result<Transfer> start() {
     finish(pair.to_b.write(local, remote.descriptor()));
     gpus.pause_copies();
     const auto submitted = gpus.submitted_batches();
-    const auto written = pair.to_b.write(local, remote.descriptor());
+    auto transfer = pair.to_b.write(local, remote.descriptor());
     EXPECT_TRUE(eventually([&] { return gpus.submitted_batches() > submitted; }));
+    return transfer;
+  }
+};
+
+TEST(Reconnecting, WaitsForTheCopiesOfTheOldConnection) {
+  for (const bool target_dials : {false, true}) {
+    StuckWrite stuck;
+    EnginePair& pair = stuck.pair;
     pair.to_b.close();
-    EXPECT_TRUE(outcome(written).error().unfenced);
+    EXPECT_TRUE(outcome(stuck.written).error().unfenced);
     EXPECT_TRUE(eventually([&] { return !pair.to_a.status().ok(); }));
 
     const Peer again = must(target_dials ? pair.b.connect_async(pair.a.address(), kPatience)
                                          : pair.a.connect_async(pair.b.address(), kPatience));
     EXPECT_TRUE(fails(again.wait_connected(Seconds(0.3)), Code::timeout));
-    gpus.resume_copies();
+    stuck.gpus.resume_copies();
     must(again.wait_connected(kPatience));
   }
 }
 
 TEST(ClosingAPeer, WaitsForTheCopiesThatAreUnderWay) {
-  FakeDevices gpus;
-  EnginePair pair;
-  const Region local = must(pair.a.register_memory(pair.block(kHost, "late").buffer()));
-  const Region remote = must(pair.b.register_memory(pair.block(0, "----").buffer()));
-  finish(pair.to_b.write(local, remote.descriptor()));
-  gpus.pause_copies();
-  const auto submitted = gpus.submitted_batches();
-  const auto written = pair.to_b.write(local, remote.descriptor());
-  EXPECT_TRUE(eventually([&] { return gpus.submitted_batches() > submitted; }));
-  auto closed = std::async(std::launch::async, [&] { pair.to_a.close(); });
+  StuckWrite stuck;
+  auto closed = std::async(std::launch::async, [&] { stuck.pair.to_a.close(); });
   EXPECT_EQ(closed.wait_for(std::chrono::milliseconds(200)), std::future_status::timeout);
-  gpus.resume_copies();
+  stuck.gpus.resume_copies();
   closed.get();
 }
 

@@ -60,6 +60,7 @@ def _hook_worker() -> None:
     }
     try:
         from vllm.distributed.kv_transfer.kv_connector.v1.nixl import base_worker
+        from vllm.distributed.kv_transfer.kv_connector.v1.nixl.push_worker import NixlPushConnectorWorker
 
         from railyard.integrations import vllm_push
 
@@ -78,7 +79,7 @@ def _hook_worker() -> None:
             if not _selects_railyard(vllm_config.kv_transfer_config):
                 build(worker, vllm_config, *args, **kwargs)
                 return
-            pushes = isinstance(worker, vllm_push.NixlPushConnectorWorker)
+            pushes = isinstance(worker, NixlPushConnectorWorker)
             make_agent = vllm_push.agent_factory(worker, vllm_config.kv_transfer_config) if pushes else Agent
             replacements["NixlWrapper"] = make_agent
             with mock.patch.multiple(base_worker, **replacements):

@@ -23,9 +23,6 @@ from typing import Any
 
 import msgspec  # type: ignore[import-not-found, unused-ignore]  # vLLM brings it.
 from vllm.distributed.kv_transfer.kv_connector.v1.nixl.metadata import KV_CHECKSUM_NOTIF_PREFIX, PUSH_REG_NOTIF_PREFIX
-from vllm.distributed.kv_transfer.kv_connector.v1.nixl.push_worker import (
-    NixlPushConnectorWorker as NixlPushConnectorWorker,
-)
 
 from railyard._engine import Notification
 from railyard._errors import Code, Error
